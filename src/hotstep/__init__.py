@@ -1,0 +1,25 @@
+"""A profiler for PyTorch programs. Importing it loads no third-party package."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from hotstep.errors import HotstepError as HotstepError
+from hotstep.version import __version__ as __version__
+
+if TYPE_CHECKING:
+    from hotstep.api.loading import load as load
+
+# Public names that need numpy, by the module that defines them.
+_LOADED_ON_USE = {
+    "load": "hotstep.api.loading",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LOADED_ON_USE:
+        raise AttributeError(f"module 'hotstep' has no attribute {name!r}")
+    return getattr(import_module(_LOADED_ON_USE[name]), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_LOADED_ON_USE})

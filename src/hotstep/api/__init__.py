@@ -1,0 +1,1 @@
+"""The public names. This layer wires the others together."""

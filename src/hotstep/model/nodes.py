@@ -1,0 +1,106 @@
+"""The calling-context tree, as columns."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+Indices = NDArray[np.int32]
+Mask = NDArray[np.bool_]
+# Whole numbers held as doubles, so that NaN can mean "not measured" and spread through sums.
+Measures = NDArray[np.float64]
+
+NONE = -1
+
+_Scalar = TypeVar("_Scalar", bound=np.generic)
+
+
+@dataclass(frozen=True, eq=False)
+class Nodes:
+    """One entry a node. A parent comes before its children, and roots are processes.
+
+    No two nodes agree in all of parent, frame, line, module, origin, shapes, phase and folded.
+    A measure is never negative, and is the node's own, without its children, unless it says so.
+    """
+
+    parent: Indices  # NONE for a root
+    frame: Indices  # into Profile.frames
+    line: Indices  # executing in the nearest PYTHON or SCRIPT ancestor; 0 when unknown
+    module: Indices  # on MODULE nodes, into Profile.modules; otherwise NONE
+    origin: Indices  # on BACKWARD nodes, the node that made the autograd node; otherwise NONE
+    shapes: Indices  # into Profile.shapes, or NONE
+    phase: Indices  # a Phase
+    folded: Indices  # 1 for recursive calls whose time and callees went to an ancestor
+
+    calls: Measures  # 0 for a frame that was already running when recording began
+    primitive_calls: Measures  # those not inside another call of the same frame
+    self_ns: Measures  # host time, with overhead_ns already taken off; 0 for device activity
+    cumulative_ns: Measures  # host time of the primitive calls, with all that they called
+    overhead_ns: Measures  # the profiler's own cost
+    device_ns: Measures  # on DEVICE_KINDS nodes; in a flat profile, on operators too
+    device_cumulative_ns: Measures  # as cumulative_ns
+    steady_calls: Measures  # the part of calls that fell in Run.steady_steps
+    steady_self_ns: Measures  # the same part of self_ns
+    graph_nodes: Measures  # autograd nodes that this node made
+    saved_bytes: Measures  # what those autograd nodes kept for backward, in the dearest step
+    flops: Measures
+
+    def __len__(self) -> int:
+        return len(self.parent)
+
+    def columns(self) -> Iterator[tuple[str, NDArray[Any]]]:
+        return ((field.name, getattr(self, field.name)) for field in fields(self))
+
+    @cached_property
+    def depth(self) -> Indices:
+        """Distance from the root, by pointer doubling."""
+        depth = (self.parent != NONE).astype(np.int32)
+        above = self.parent.copy()
+        while (climbing := np.flatnonzero(above != NONE)).size:
+            depth[climbing] += depth[above[climbing]]
+            above[climbing] = above[above[climbing]]
+        return depth
+
+    @cached_property
+    def levels(self) -> list[NDArray[np.intp]]:
+        """The nodes at each depth, roots first: a walk of the tree is a loop over these."""
+        order = np.argsort(self.depth, kind="stable")
+        return np.split(order, np.cumsum(np.bincount(self.depth))[:-1])
+
+    def subtree_sums(self, values: NDArray[Any]) -> Measures:
+        """Each node's value plus those of all its descendants."""
+        sums = values.astype(np.float64)
+        for level in self.levels[:0:-1]:
+            np.add.at(sums, self.parent[level], sums[level])
+        return sums
+
+    def nearest(self, wanted: Mask) -> Indices:
+        """For each node, itself or its closest ancestor that is wanted; NONE if there is none."""
+        found = np.where(wanted, np.arange(len(self)), NONE).astype(np.int32)
+        for level in self.levels[1:]:
+            found[level] = np.where(wanted[level], level, found[self.parent[level]])
+        return found
+
+    def of_parent(self, values: NDArray[_Scalar], at_root: Any = NONE) -> NDArray[_Scalar]:
+        """For each node, its parent's value."""
+        return np.where(self.parent == NONE, at_root, values[self.parent]).astype(values.dtype)
+
+    def outermost(self, keys: NDArray[Any]) -> Mask:
+        """Which nodes have no ancestor with the same key."""
+        outermost = np.ones(len(self), dtype=bool)
+        climbing = np.flatnonzero(self.parent != NONE)
+        above = self.parent[climbing]
+        while climbing.size:
+            repeated = keys[climbing] == keys[above]
+            outermost[climbing[repeated]] = False
+            above = self.parent[above]
+            going_on = ~repeated & (above != NONE)
+            climbing, above = climbing[going_on], above[going_on]
+        return outermost
+
+
+KEY_COLUMNS = ("parent", "frame", "line", "module", "origin", "shapes", "phase", "folded")
+MEASURE_COLUMNS = tuple(field.name for field in fields(Nodes) if field.name not in KEY_COLUMNS)

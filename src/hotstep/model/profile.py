@@ -1,0 +1,96 @@
+"""A profile: one calling-context tree, and what is known beside it."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hotstep.model.frames import Frame, Kind
+from hotstep.model.nodes import Indices, Mask, Measures, Nodes
+from hotstep.model.run import Compilation, Device, MemoryPeak, Module, Run, ThreadStack
+from hotstep.model.steps import PHASE_COLUMNS, Steps, Timeline
+
+
+@dataclass(frozen=True, eq=False)
+class Profile:
+    """Never changed once built. `invariants.check` states what always holds."""
+
+    run: Run
+    frames: list[Frame]
+    nodes: Nodes
+    modules: list[Module] = field(default_factory=list)
+    shapes: list[str] = field(default_factory=list)  # each is JSON, such as "[[8, 4], []]"
+    steps: Steps = field(default_factory=Steps.of)
+    # Rows are a fair sample of the steady steps, columns are nodes, and values are self_ns.
+    step_samples: NDArray[np.float32] = field(default_factory=lambda: np.empty((0, 0), np.float32))
+    timelines: list[Timeline] = field(default_factory=list)
+    deepest: list[int] = field(default_factory=list)  # frames, outermost first, never folded
+    sources: dict[str, dict[int, str]] = field(default_factory=dict)  # file, line, text
+    device: Device | None = None
+    compilations: list[Compilation] = field(default_factory=list)
+    memory_peaks: list[MemoryPeak] = field(default_factory=list)
+    thread_stacks: list[ThreadStack] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)  # what was dropped, folded, repaired or guessed
+    # The source was a table, not a tree. A node's ancestors are only its caller or its printed
+    # stack and hold no time, so totals come from the cumulative columns, never from subtrees.
+    flat: bool = False
+
+    @cached_property
+    def kind(self) -> Indices:
+        """Each node's Kind."""
+        return np.array([frame.kind for frame in self.frames], np.int32)[self.nodes.frame]
+
+    def is_kind(self, *kinds: Kind) -> Mask:
+        return np.isin(self.kind, kinds)
+
+    def frame_of(self, node: int) -> Frame:
+        return self.frames[int(self.nodes.frame[node])]
+
+    @cached_property
+    def total_ns(self) -> Measures:
+        """Each node's host time with its descendants'."""
+        nodes = self.nodes
+        return nodes.cumulative_ns if self.flat else nodes.subtree_sums(nodes.self_ns)
+
+    def raw(self) -> "Profile":
+        """The times as measured, with the profiler's overhead put back."""
+        nodes, steps = self.nodes, self.steps
+        overhead = np.nan_to_num(nodes.overhead_ns)
+        if not overhead.any():
+            return self
+        below = nodes.subtree_sums(overhead)
+        cumulative_share = _share(nodes.cumulative_ns, self.total_ns, nodes.primitive_calls > 0)
+        overhead_a_call = _share(overhead, nodes.calls, 0)
+        steady_overhead = np.rint(overhead_a_call * nodes.steady_calls)
+        step_overhead = steps.overhead_ns.sum(axis=1)
+        samples = self.step_samples
+        if len(samples) and self.run.steady_steps:
+            samples = (samples + steady_overhead / self.run.steady_steps).astype(np.float32)
+        return replace(
+            self,
+            nodes=replace(
+                nodes,
+                self_ns=nodes.self_ns + overhead,
+                cumulative_ns=nodes.cumulative_ns + np.rint(below * cumulative_share),
+                steady_self_ns=nodes.steady_self_ns + steady_overhead,
+                overhead_ns=np.zeros(len(nodes)),
+            ),
+            steps=replace(
+                steps,
+                wall_ns=steps.wall_ns + step_overhead,
+                slowest_ns=steps.slowest_ns + np.rint(step_overhead / steps.count),
+                overhead_ns=np.zeros_like(steps.overhead_ns),
+                **{
+                    name: getattr(steps, name) + steps.overhead_ns[:, phase]
+                    for phase, name in enumerate(PHASE_COLUMNS)
+                },
+            ),
+            step_samples=samples,
+            run=replace(self.run, overhead_ns=0),
+            notes=[*self.notes, "Times are as measured, with hotstep's overhead in them."],
+        )
+
+
+def _share(part: Measures, whole: Measures, otherwise: Mask | float) -> Measures:
+    return np.where(whole > 0, part / np.where(whole > 0, whole, 1), otherwise)

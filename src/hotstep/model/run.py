@@ -1,0 +1,78 @@
+"""Facts about a run that are not in its tree. None always means not measured."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Run:
+    collector: str  # "native", "torch", or the format that was read, such as "cProfile table"
+    title: str = ""  # the script's name, or the heading of a pasted table
+    wall_ns: int | None = None
+    steps: int | None = None
+    recorded_steps: int | None = None
+    steady_steps: int | None = None  # recorded, and not warm-up
+    device_steps: int | None = None  # steps that device time covers; None if all that was recorded
+    samples: int | None = None  # over all steps
+    recorded_samples: int | None = None
+    overhead_ns: int | None = None  # what was subtracted
+    versions: dict[str, str] = field(default_factory=dict)  # hotstep, python, torch, cuda
+    hardware: dict[str, str] = field(default_factory=dict)  # cpu, cores, threads, device
+    rank: int | None = None
+    world_size: int | None = None
+    recursion_limit: int | None = None
+    library_roots: list[str] = field(default_factory=list)  # torch's and the standard library's
+    finished: bool = True  # False in a snapshot of a program that was still running
+    # What a printed table says of the whole profile, of which its rows may be only a part.
+    totals: dict[str, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Module:
+    """A row of Profile.modules, which are in tree order: each is followed by its descendants."""
+
+    path: str
+    class_name: str
+    parent: int = -1  # the module that owns it, by its first name
+    parameters: int | None = None  # with submodules, each parameter once
+    shared: bool = False  # it has other names too
+
+
+@dataclass(frozen=True)
+class Device:
+    """The device's timeline, from its first activity to its last."""
+
+    busy_ns: int
+    idle_ns: int
+    exposed_communication_ns: int
+
+
+@dataclass(frozen=True)
+class Location:
+    function: str
+    file: str
+    line: int
+
+
+@dataclass(frozen=True)
+class ThreadStack:
+    """Where a thread was when a snapshot was taken, innermost frame first."""
+
+    thread: str
+    frames: list[Location]
+
+
+@dataclass(frozen=True)
+class Compilation:
+    """One compilation of one function by torch.compile."""
+
+    place: Location
+    step: int | None  # None outside any step
+    duration_ns: int
+    reason: str | None  # why it was compiled again; None the first time
+
+
+@dataclass(frozen=True)
+class MemoryPeak:
+    device: str
+    bytes: int  # the most that the allocator had handed out at once
+    node: int  # where that was reached; -1 if unknown

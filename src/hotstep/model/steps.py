@@ -1,0 +1,61 @@
+"""Steps, and the detail that is kept for a few of them."""
+
+from dataclasses import dataclass, fields
+
+import numpy as np
+
+from hotstep.model.nodes import Indices, Measures
+
+# In the order of Phase.
+PHASE_COLUMNS = ("other_ns", "data_ns", "forward_ns", "backward_ns", "optimizer_ns")
+
+
+@dataclass(frozen=True, eq=False)
+class Steps:
+    """One entry a step, in order. In a very long run an entry is the sum of `count` steps.
+
+    The phases add up to wall_ns. They are NaN for a step that was timed but not recorded.
+    """
+
+    index: Measures  # of the entry's first step, from 0
+    count: Measures
+    warmup: Measures  # 1 for the first step and any that compiled
+    samples: Measures
+    wall_ns: Measures  # with the overhead already taken off
+    slowest_ns: Measures  # the longest of the entry's steps
+    other_ns: Measures
+    data_ns: Measures
+    forward_ns: Measures
+    backward_ns: Measures
+    optimizer_ns: Measures
+    overhead_ns: Measures  # entries x phases, in the order of Phase
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    @classmethod
+    def of(cls, **columns: Measures) -> "Steps":
+        """Steps from the columns that are known. Without any, there are no steps."""
+        size = len(columns.get("wall_ns", ()))
+        defaults = {field.name: np.full(size, np.nan) for field in fields(cls)} | {
+            "index": np.arange(size),
+            "count": np.ones(size),
+            "warmup": np.arange(size) == 0,
+            "slowest_ns": columns.get("wall_ns", np.empty(0)),
+            "overhead_ns": np.zeros((size, len(PHASE_COLUMNS))),
+        }
+        return cls(**{name: np.array(v, np.float64) for name, v in (defaults | columns).items()})
+
+
+@dataclass(frozen=True, eq=False)
+class Timeline:
+    """The calls of one step that took at least `shortest_ns`, as measured, in no set order."""
+
+    title: str  # "slowest" or "typical"
+    step: int
+    wall_ns: int
+    shortest_ns: int
+    node: Indices
+    start_ns: Measures  # from the start of the step
+    duration_ns: Measures
+    self_ns: Measures  # one entry a node of the tree: all its own time in this step
