@@ -57,7 +57,7 @@ class Nodes:
     @cached_property
     def depth(self) -> Indices:
         """Distance from the root, by pointer doubling."""
-        depth = (self.parent != NONE).astype(np.int32)
+        depth: Indices = (self.parent != NONE).astype(np.int32)
         above = self.parent.copy()
         while (climbing := np.flatnonzero(above != NONE)).size:
             depth[climbing] += depth[above[climbing]]
