@@ -1,0 +1,36 @@
+"""How much hotstep reads. Each limit is far above anything real, and docs/formats.md lists them."""
+
+from hotstep.model.profile import Profile
+
+MEGABYTE = 1 << 20
+
+MAX_TEXT_BYTES = 256 * MEGABYTE  # a file that is read whole: all but traces and .hotstep files
+MAX_STREAM_BYTES = 64 * 1024 * MEGABYTE  # a trace, which is read a piece at a time
+MAX_UNPACKED_BYTES = 1024 * MEGABYTE  # the columns of a .hotstep file
+MAX_MANIFEST_BYTES = 128 * MEGABYTE
+# Real profiles shrink 5 to 100 times, and a run of one byte 1,000 times.
+MAX_EXPANSION = 300
+FREE_EXPANSION_BYTES = 16 * MEGABYTE  # up to here a gzip may expand by any factor
+
+MAX_NAME_LENGTH = 100_000
+MAX_NODES = 5_000_000
+MAX_DEPTH = 20_000
+MAX_PROFILES = 1_000  # in one text
+MAX_NUMBER = 2**63  # a count, or a time in nanoseconds: 292 years
+
+
+class LimitExceeded(ValueError):
+    """A reader raises this, and `formats.read` adds the file's name and the remedy."""
+
+
+def require_at_most(amount: float, limit: int, what: str) -> None:
+    """`what` completes "more than 20,000 ...", as "frames in one stack" does."""
+    if amount > limit:
+        raise LimitExceeded(f"it has more than {limit:,} {what}")
+
+
+def check_limits(profile: Profile) -> None:
+    require_at_most(len(profile.nodes), MAX_NODES, "nodes")
+    require_at_most(int(profile.nodes.depth.max(initial=0)), MAX_DEPTH, "levels of nesting")
+    longest = max((max(len(frame.name), len(frame.file)) for frame in profile.frames), default=0)
+    require_at_most(longest, MAX_NAME_LENGTH, "characters in one name")
