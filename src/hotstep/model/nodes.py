@@ -56,19 +56,12 @@ class Nodes:
 
     @cached_property
     def depth(self) -> Indices:
-        """Distance from the root, by pointer doubling."""
-        depth: Indices = (self.parent != NONE).astype(np.int32)
-        above = self.parent.copy()
-        while (climbing := np.flatnonzero(above != NONE)).size:
-            depth[climbing] += depth[above[climbing]]
-            above[climbing] = above[above[climbing]]
-        return depth
+        return depths(self.parent)
 
     @cached_property
     def levels(self) -> list[NDArray[np.intp]]:
         """The nodes at each depth, roots first: a walk of the tree is a loop over these."""
-        order = np.argsort(self.depth, kind="stable")
-        return np.split(order, np.cumsum(np.bincount(self.depth))[:-1])
+        return levels_of(self.depth)
 
     def subtree_sums(self, values: NDArray[Any]) -> Measures:
         """Each node's value plus those of all its descendants."""
@@ -100,6 +93,23 @@ class Nodes:
             going_on = ~repeated & (above != NONE)
             climbing, above = climbing[going_on], above[going_on]
         return outermost
+
+
+def depths(parent: Indices) -> Indices:
+    """Distance from the root, by pointer doubling."""
+    depth: Indices = (parent != NONE).astype(np.int32)
+    above = parent.copy()
+    while (climbing := np.flatnonzero(above != NONE)).size:
+        depth[climbing] += depth[above[climbing]]
+        above[climbing] = above[above[climbing]]
+    return depth
+
+
+def levels_of(depth: Indices) -> list[NDArray[np.intp]]:
+    """The entries at each depth, roots first."""
+    counts = np.bincount(depth)
+    narrow = depth.astype(np.uint16) if len(counts) < 1 << 16 else depth  # sorts by radix
+    return np.split(np.argsort(narrow, kind="stable"), np.cumsum(counts)[:-1])
 
 
 KEY_COLUMNS = ("parent", "frame", "line", "module", "origin", "shapes", "phase", "folded")

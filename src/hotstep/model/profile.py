@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from hotstep.model.frames import Frame, Kind
 from hotstep.model.nodes import Indices, Mask, Measures, Nodes
-from hotstep.model.run import Compilation, Device, MemoryPeak, Module, Run, ThreadStack
+from hotstep.model.run import Compilation, Device, MemoryPeak, Module, Rank, Run, ThreadStack
 from hotstep.model.steps import PHASE_COLUMNS, Steps, Timeline
 
 
@@ -31,6 +31,7 @@ class Profile:
     compilations: list[Compilation] = field(default_factory=list)
     memory_peaks: list[MemoryPeak] = field(default_factory=list)
     thread_stacks: list[ThreadStack] = field(default_factory=list)
+    ranks: list[Rank] = field(default_factory=list)  # read them with `ranks.ranks_of`
     notes: list[str] = field(default_factory=list)  # what was dropped, folded, repaired or guessed
     # The source was a table, not a tree. A node's ancestors are only its caller or its printed
     # stack and hold no time, so totals come from the cumulative columns, never from subtrees.

@@ -1,6 +1,6 @@
 """Facts about a run that are not in its tree. None always means not measured."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,35 @@ class Module:
     parent: int = -1  # the module that owns it, by its first name
     parameters: int | None = None  # with submodules, each parameter once
     shared: bool = False  # it has other names too
+
+
+def in_tree_order(modules: list[Module]) -> tuple[list[Module], list[int]]:
+    """The modules with each followed by its descendants, and where each has moved to."""
+    children: dict[int, list[int]] = {}
+    for index, module in enumerate(modules):
+        children.setdefault(module.parent, []).append(index)
+    ordered: list[Module] = []
+    moved = [-1] * len(modules)
+    waiting = children.get(-1, [])[::-1]
+    while waiting:
+        index = waiting.pop()
+        owner, moved[index] = modules[index].parent, len(ordered)
+        ordered.append(replace(modules[index], parent=moved[owner] if owner >= 0 else -1))
+        waiting += children.get(index, [])[::-1]
+    return ordered, moved
+
+
+@dataclass(frozen=True)
+class Rank:
+    """What is kept of one rank when ranks are summed. Times are the mean of one step."""
+
+    rank: int | None
+    steps: int  # how many the means are over; 0 if there were none, and times are of the whole run
+    step_ns: int | None
+    waiting_ns: int | None  # in collectives
+    waiting_deviation_ns: int | None = None  # its standard deviation over steps
+    largest: dict[str, int] = field(default_factory=dict)  # own time of its dearest work, by name
+    finished: bool = True
 
 
 @dataclass(frozen=True)
