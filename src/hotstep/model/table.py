@@ -5,8 +5,25 @@ from typing import Any, Literal
 
 Row = dict[str, Any]
 Unit = Literal[
-    "text", "path", "source", "number", "count", "ns", "bytes", "flops", "percent", "ratio"
+    "text",
+    "path",  # loses its start when it is too long
+    "place",  # "file:line"; moves under its row when the screen is narrow
+    "source",
+    "prose",  # sentences, wrapped under their row
+    "stack",  # a list of file, line and function, shown under its row
+    "number",  # names something, as a line or an index does, so it sorts upwards
+    "count",
+    "ns",
+    "bytes",
+    "flops",
+    "flops_per_s",
+    "percent",  # from 0 to 100
+    "ratio",
 ]
+
+# Keys that a row of a table for people may have beside its columns.
+INDENT = "_indent"  # how deep its first text cell is nested
+HEADING = "_heading"  # the row is only this text
 
 
 @dataclass(frozen=True)
@@ -24,3 +41,10 @@ class Table:
     notes: list[str] = field(default_factory=list)
     run: dict[str, Any] = field(default_factory=dict)
     beside: dict[str, Any] = field(default_factory=dict)  # further keys of the JSON object
+    sorted_by: str = ""  # a column that a narrow screen must keep
+    # The rest is for people, and is in neither JSON nor CSV.
+    title: str = ""
+    lead: list[str] = field(default_factory=list)  # sentences above the rows
+    screen: "Table | None" = None  # fewer rows and columns, to show instead on a screen
+    sections: list["Table"] = field(default_factory=list)  # further tables, below the rows
+    commands: list[str] = field(default_factory=list)  # what to run next

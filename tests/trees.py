@@ -1,0 +1,128 @@
+'''Draws a tree as text and gives its Profile, so that tests can state exact numbers.
+
+    profile = tree("""
+        main train.py:1 self=5
+          module Net @3 calls=2
+            Net.forward model.py:10 @3 calls=2
+              op aten::mm @11 self=40 id=mm
+                kernel gemm device=90
+          builtin run_backward @4
+            backward MmBackward0 origin=mm self=70
+    """, steps=2)
+
+A line is `[KIND] NAME [FILE:DEF_LINE] [@CALLING_LINE] [KEY=VALUE ...]`, indented under its parent.
+Quote a name that has spaces. KIND is a Kind in lower case, or `op`; without one it is `python`.
+Lines at the top go under the main thread, unless they are a `thread` or a `process`.
+
+Keys: `self`, `device`, `cumulative`, `overhead` and `steady` (nanoseconds), any other measure by
+its own name, `calls` (1 unless given), `id` and `origin`, `phase`, `shapes`, `folded`, and on a
+module `class`. Modules are made from their paths unless `modules=` is given. A module is FORWARD
+and a backward node BACKWARD, as the recorder has them. Other keywords are fields of Run or Profile.
+'''
+
+import re
+import shlex
+import textwrap
+from dataclasses import fields
+
+from hotstep.model.builder import Builder
+from hotstep.model.frames import BACKWARD_PREFIX, DEVICE_KINDS, MAIN_PROCESS, Kind, Phase
+from hotstep.model.nodes import NONE
+from hotstep.model.run import Module, Run
+
+KINDS = {kind.name.lower(): kind for kind in Kind} | {"op": Kind.OPERATOR}
+SHORT = {name: f"{name}_ns" for name in ("self", "device", "cumulative", "overhead")}
+SHORT["steady"] = "steady_self_ns"
+NOT_MEASURES = ("id", "origin", "phase", "shapes", "folded", "class")
+
+
+def tree(text, *, collector="native", flat=False, modules=None, sampled=False, **rest):
+    """`sampled` leaves calls unmeasured. `steps` is Run's if an int, and Profile's if a Steps."""
+    lines = [_parse(line) for line in textwrap.dedent(text).splitlines() if line.strip()]
+    modules = _modules(lines) if modules is None else modules
+    paths = [module.path for module in modules]
+    named = {SHORT.get(key, key) for line in lines for key in line["keys"]} - {*NOT_MEASURES}
+    builder = Builder({"self_ns", *named} | (set() if sampled else {"calls"}))
+    ids, above = {}, []
+    for line in lines:
+        kind, keys = line["kind"], line["keys"]
+        while above and above[-1][0] >= line["indent"]:
+            above.pop()
+        parent, phase = above[-1][1:] if above else (_top(builder, kind), Phase.OTHER)
+        if "phase" in keys:
+            phase = Phase[keys["phase"].upper()]
+        elif kind == Kind.BACKWARD:
+            phase = Phase.BACKWARD
+        elif kind == Kind.MODULE and phase not in (Phase.DATA, Phase.BACKWARD):
+            phase = Phase.FORWARD
+        node = builder.node(
+            parent,
+            builder.frame(kind, line["name"], line["file"], line["def"]),
+            line["at"],
+            module=paths.index(line["name"]) if kind == Kind.MODULE else NONE,
+            origin=ids[keys["origin"]] if "origin" in keys else NONE,
+            shapes=builder.shapes(keys["shapes"]) if "shapes" in keys else NONE,
+            phase=phase,
+            folded=int(keys.get("folded", 0)),
+        )
+        ids[keys.get("id")] = node
+        above.append((line["indent"], node, phase))
+        never_called = kind in (Kind.PROCESS, Kind.THREAD, Kind.SCRIPT, Kind.GROUP)
+        measures = {} if sampled or never_called else {"calls": 1}
+        measures |= {SHORT.get(k, k): float(v) for k, v in keys.items() if k not in NOT_MEASURES}
+        assert kind not in DEVICE_KINDS or "self_ns" not in measures, "kernels take device="
+        builder.add(node, **measures)
+
+    if not isinstance(rest.get("steps", 0), int):
+        beside = {"steps": rest.pop("steps")}
+        rest["steps"] = int(beside["steps"].count.sum())
+    else:
+        beside = {}
+    run = {field.name: rest.pop(field.name) for field in fields(Run) if field.name in rest}
+    return builder.build(Run(collector, **run), flat=flat, modules=modules, **beside, **rest)
+
+
+def _top(builder, kind):
+    if kind == Kind.PROCESS:
+        return NONE
+    if kind == Kind.THREAD:
+        return builder.node(NONE, builder.frame(Kind.PROCESS, MAIN_PROCESS))
+    return builder.thread()
+
+
+def _parse(text):
+    words = shlex.split(text)
+    kind = KINDS[words.pop(0)] if words[0] in KINDS and len(words) > 1 else Kind.PYTHON
+    name = (BACKWARD_PREFIX if kind == Kind.BACKWARD else "") + words.pop(0)
+    line = {"indent": len(text) - len(text.lstrip()), "kind": kind, "name": name}
+    line |= {"file": "", "def": 0, "at": 0, "keys": {}}
+    for word in words:
+        if word.startswith("@"):
+            line["at"] = int(word[1:])
+        elif setting := re.fullmatch(r"(\w+)=(.*)", word):
+            line["keys"][setting[1]] = setting[2]
+        else:
+            line["file"], _, number = word.rpartition(":")
+            line["def"] = int(number)
+    return line
+
+
+def _modules(lines):
+    """Every module that is drawn and every owner that its path implies, in tree order."""
+    drawn = [line for line in lines if line["kind"] == Kind.MODULE]
+    classes = {line["name"]: line["keys"]["class"] for line in drawn if "class" in line["keys"]}
+    order = {}
+    for line in drawn:
+        parts = line["name"].split(".")
+        owners = [".".join(parts[: size + 1]) for size in range(len(parts))]
+        for size, path in enumerate(owners):
+            order.setdefault(path, (*order.get(owners[size - 1], ())[:size], len(order)))
+    paths = sorted(order, key=order.get)
+    return [
+        Module(
+            path,
+            classes.get(path, "Module" if "." in path else path.partition("#")[0]),
+            paths.index(path.rpartition(".")[0]) if "." in path else NONE,
+        )
+        for path in paths
+    ]
