@@ -14,7 +14,10 @@ FREE_EXPANSION_BYTES = 16 * MEGABYTE  # up to here a gzip may expand by any fact
 
 MAX_NAME_LENGTH = 100_000
 MAX_NODES = 5_000_000
-MAX_DEPTH = 20_000
+MAX_TEXT_NODES = 1_000_000  # in a file of stacks or a cProfile dump
+MAX_ROWS = 200_000  # in a printed table
+MAX_LINE_LENGTH = 16 * MEGABYTE
+MAX_DEPTH = 10_000
 MAX_PROFILES = 1_000  # in one text
 MAX_NUMBER = 2**63  # a count, or a time in nanoseconds: 292 years
 
@@ -24,7 +27,7 @@ class LimitExceeded(ValueError):
 
 
 def require_at_most(amount: float, limit: int, what: str) -> None:
-    """`what` completes "more than 20,000 ...", as "frames in one stack" does."""
+    """`what` completes "more than 10,000 ...", as "frames in one stack" does."""
     if amount > limit:
         raise LimitExceeded(f"it has more than {limit:,} {what}")
 

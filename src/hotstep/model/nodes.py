@@ -47,6 +47,7 @@ class Nodes:
     graph_nodes: Measures  # autograd nodes that this node made
     saved_bytes: Measures  # what those autograd nodes kept for backward, in the dearest step
     flops: Measures
+    stack_samples: Measures  # how often a sampler found the program here, if it gave no times
 
     def __len__(self) -> int:
         return len(self.parent)
