@@ -18,6 +18,9 @@ from hotstep.model.profile import Profile
 # Asked in this order, and imported only when their turn comes.
 READERS = (
     "hotstep_file",
+    "cprofile_dump",
+    "speedscope",
+    "text",  # last: it takes whatever is not binary
 )
 
 _NUMBERED = re.compile(r"(.+)#([0-9]{1,9})", re.DOTALL)

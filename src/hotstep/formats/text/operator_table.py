@@ -1,0 +1,192 @@
+"""What `key_averages().table()` prints."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Iterator
+
+from hotstep.formats import limits
+from hotstep.formats.text import torch_stacks
+from hotstep.formats.text.operator_columns import TIME, Layout, OperatorRow, nanoseconds
+from hotstep.formats.text.page import Found, Line, Margin, Page, counted, is_rule, squeezed
+from hotstep.formats.text.rows import RowWalk
+from hotstep.model.builder import Builder
+from hotstep.model.frames import BACKWARD_PREFIX, Kind, Phase
+from hotstep.model.nodes import MEASURE_COLUMNS, NONE
+from hotstep.model.profile import Profile
+from hotstep.model.run import Run
+
+_HEADING = re.compile(
+    r"(?<![\w.])Name (?=Overload Name |Self [A-Z]{2}|[A-Z]{2,20} (?:total|time|Mem)|# of Calls)"
+)
+_FOOTER = re.compile(rf"(?<!\S)(?:Self )?([A-Z][A-Z0-9]{{1,20}}) time total: ({TIME})(?!\S)")
+_ROW_LIKE = re.compile(r" -?[0-9]{1,12}\.[0-9]{2,3}(?:%|us|ms|s)(?: |$)")
+# Ranges that Kineto repeats on the device's timeline. Their time is that of the kernels in them.
+_ANNOTATIONS = ("ProfilerStep", "Optimizer.", "DistributedDataParallel.", "nccl:", "FSDP::", "[pl]")
+_HOST_TIMES = ("self_ns", "cumulative_ns")
+_DEVICE_TIMES = ("device_ns", "device_cumulative_ns")
+
+
+def find(page: Page) -> Iterator[Found]:
+    floor = 0
+    for line in page.anchors("Name"):
+        if line.position < floor or not (heading := _HEADING.search(text := squeezed(line.text))):
+            continue
+        table = _Table(Layout(text[heading.end() :]))
+        if not {*_HOST_TIMES, *_DEVICE_TIMES} & {*table.layout.measures}:
+            continue
+        end = table.read(page, line, Margin(text[: heading.start()]))
+        if table.rows:
+            title = page.title(line.position, floor)
+            run = Run("torch.profiler table", title=title, totals=table.totals)
+            yield Found(line.position, _build(table, run))
+            floor = end
+
+
+class _Table:
+    def __init__(self, layout: Layout) -> None:
+        self.layout = layout
+        self.rows: list[OperatorRow] = []
+        self.totals: dict[str, int] = {}
+        self.notes: list[str] = []
+
+    def read(self, page: Page, heading: Line, margin: Margin) -> int:
+        """Returns where the table ends."""
+        if self.layout.rest and not self.layout.has_stacks:
+            self.rows += filter(
+                None, map(self.layout.parse, self.layout.split_rows(self.layout.rest))
+            )
+            self._read_footers(self.layout.rest)
+        walk = RowWalk(page, heading.end, "table")
+        closed = bool(self.totals)
+        for line in walk:
+            text = margin.strip(squeezed(line.text))
+            if _HEADING.search(text):
+                break
+            if not text or (is_rule(text) and not self.rows):
+                walk.take(line)
+            elif self._read_footers(text) or (not closed and is_rule(text)):
+                closed = True
+                walk.take(line)
+            elif closed:
+                if self.totals:
+                    break
+            elif row := self.layout.parse(text):
+                walk.take(line)
+                self.rows.append(row)
+            elif _ROW_LIKE.search(text):
+                walk.suspect(line)
+            elif self.rows and self.rows[-1].stack and torch_stacks.is_entry(text):
+                walk.take(line)
+                self.rows[-1].stack.append(text)
+        self.notes += walk.notes()
+        if not closed and self.rows:
+            if _lost_digits(self.rows[-1]):
+                self.notes.append("The last row was cut inside its number of calls, and dropped.")
+                self.rows.pop()
+            self.notes.append("The table has no closing rule or footer, so it may be cut short.")
+        return walk.end
+
+    def _read_footers(self, text: str) -> bool:
+        footers = _FOOTER.findall(text) if "time total:" in text else []
+        for device, time in footers:
+            total = "self_ns" if device == "CPU" else "device_ns"
+            self.totals[total] = min(max(nanoseconds(time), 0), limits.MAX_NUMBER)
+        return bool(footers)
+
+
+def _lost_digits(row: OperatorRow) -> bool:
+    measures = row.measures
+    for total, mean in (("cumulative_ns", "mean_ns"), ("device_cumulative_ns", "device_mean_ns")):
+        if measures.get(mean, 0) > 0 and measures.get(total, 0) > 0:
+            return measures.get("calls", math.inf) * measures[mean] < measures[total] / 5
+    return False
+
+
+def _build(table: _Table, run: Run) -> Profile:
+    measures = [name for name in table.layout.measures if name in MEASURE_COLUMNS]
+    builder = Builder(measures)
+    thread = builder.thread()
+    rows, notes = _without_annotations(table.rows, table.notes)
+    inner_first = torch_stacks.innermost_first(row.stack for row in rows) is not False
+    placed = []
+    for row in rows:
+        limits.require_at_most(len(row.stack), limits.MAX_DEPTH, "frames in one stack")
+        node = _place(builder, thread, row, row.stack[::-1] if inner_first else row.stack)
+        values = {name: row.measures.get(name, math.nan) for name in measures}
+        largest = max((value for value in values.values() if value > 0), default=0)
+        limits.require_at_most(largest, limits.MAX_NUMBER // limits.MAX_ROWS * 100, "in one cell")
+        builder.add(node, **{name: max(value, 0) for name, value in values.items()})
+        placed.append(node)
+    return builder.build(run, flat=True, notes=notes + _caveats(rows, placed, run))
+
+
+def _place(builder: Builder, parent: int, row: OperatorRow, outermost_first: list[str]) -> int:
+    if _is_device_row(row):
+        kinds = {"Memcpy": Kind.MEMCPY, "Memset": Kind.MEMSET}
+        group = builder.node(parent, builder.frame(Kind.GROUP, "device activities"))
+        return builder.node(group, builder.frame(kinds.get(row.name[:6], Kind.KERNEL), row.name))
+    line = 0
+    for site in map(torch_stacks.site_of, outermost_first):
+        parent = builder.node(parent, builder.frame(*site.frame), line)
+        line = site.line or line
+    is_backward = row.name.startswith(BACKWARD_PREFIX)
+    return builder.node(
+        parent,
+        builder.frame(Kind.BACKWARD if is_backward else Kind.OPERATOR, row.name),
+        line,
+        shapes=NONE if row.shapes is None else builder.shapes(row.shapes),
+        phase=Phase.BACKWARD if is_backward else None,
+    )
+
+
+def _is_device_row(row: OperatorRow) -> bool:
+    host = [row.measures[name] for name in _HOST_TIMES if name in row.measures]
+    if not host:
+        return row.name.startswith(("void ", "Memcpy ", "Memset ")) or "kernel" in row.name
+    return not any(host) and any(row.measures.get(name, 0) > 0 for name in _DEVICE_TIMES)
+
+
+def _without_annotations(
+    rows: list[OperatorRow], notes: list[str]
+) -> tuple[list[OperatorRow], list[str]]:
+    on_host = {row.name for row in rows if not _is_device_row(row)}
+    kept, dropped = [], []
+    for row in rows:
+        # Inductor names a Triton kernel's launch on the host as it names the kernel.
+        repeated = row.name in on_host and not row.name.startswith("triton_")
+        if _is_device_row(row) and (repeated or row.name.startswith(_ANNOTATIONS)):
+            dropped.append(row.name)
+        else:
+            kept.append(row)
+    if dropped:
+        names = ", ".join(list(dict.fromkeys(dropped))[:5])
+        notes = [
+            *notes,
+            f"Left out the device's copy of a labelled range, which is no work: {names}.",
+        ]
+    return kept, notes
+
+
+def _caveats(rows: list[OperatorRow], nodes: list[int], run: Run) -> list[str]:
+    own = sum(row.measures.get("self_ns", math.nan) for row in rows)
+    whole = run.totals.get("self_ns", 0)
+    amounts = {
+        "Rows that repeat a name and were added up": sum(
+            n for n in Counter(nodes).values() if n > 1
+        ),
+        "Rows with a time below zero, which is shown as 0": sum(
+            any(value < 0 for value in row.measures.values()) for row in rows
+        ),
+        "Rows whose name torch cut short": sum(row.name.endswith("...") for row in rows),
+        "Rows whose last shapes torch cut off": sum(row.shapes_cut for row in rows),
+    }
+    notes = [f"{what}: {amount:,}." for what, amount in amounts.items() if amount]
+    if own < 0.99 * whole:
+        notes.append(f"The table is partial: its rows hold {own / whole:.0%} of the self CPU time.")
+    if kernels := sum(map(_is_device_row, rows)):
+        notes.append(
+            f"Device activities ({counted(kernels, 'row')}) are in the kernels view; "
+            "the operators that launched them include their time."
+        )
+    return notes
