@@ -8,10 +8,16 @@ from hotstep.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from hotstep.api.loading import load as load
+    from hotstep.api.result import Profile as Profile
+    from hotstep.api.stack import stack as stack
+    from hotstep.api.table import Table as Table
 
 # Public names that need numpy, by the module that defines them.
 _LOADED_ON_USE = {
+    "Profile": "hotstep.api.result",
+    "Table": "hotstep.api.table",
     "load": "hotstep.api.loading",
+    "stack": "hotstep.api.stack",
 }
 
 

@@ -1,0 +1,89 @@
+"""The profile that recording and loading return."""
+
+import os
+import shlex
+from collections.abc import Sequence
+from typing import Any, TypedDict, Unpack
+
+from hotstep import views
+from hotstep.api.table import Table
+from hotstep.model import profile as model
+
+PathLike = str | os.PathLike[str]
+
+
+class ViewOptions(TypedDict, total=False):
+    """What every view takes."""
+
+    sort: str | None  # a column; measures go downwards and names upwards
+    limit: int | None  # keep this many rows
+    filter: str | None  # keep the rows that contain this text
+    own: PathLike | Sequence[PathLike] | None  # only what lies here is your code
+    raw: bool  # leave hotstep's overhead in the times
+
+
+class Profile:
+    """Each view is a method that returns a Table, and takes the flags of `hotstep show`."""
+
+    def __init__(self, data: model.Profile, path: PathLike | Sequence[PathLike] = ()) -> None:
+        """`path` is where it can be opened from, for the commands that a summary suggests."""
+        self.data = data
+        self._paths = [path] if isinstance(path, str | os.PathLike) else list(path or ())
+
+    def summary(self, **options: Unpack[ViewOptions]) -> Table:
+        """One screen on where the time went. Its rows are findings."""
+        return self.view("summary", **options)
+
+    def functions(self, **options: Unpack[ViewOptions]) -> Table:
+        """Python and built-in functions, as cProfile counts them."""
+        return self.view("functions", **options)
+
+    def lines(self, **options: Unpack[ViewOptions]) -> Table:
+        """Your source lines, with forward and backward time."""
+        return self.view("lines", **options)
+
+    def ops(self, *, stack: int = 0, shapes: bool = False, **options: Unpack[ViewOptions]) -> Table:
+        """Operators, split by `stack` source frames or by their input `shapes` if you ask."""
+        return self.view("ops", stack=stack, shapes=shapes, **options)
+
+    def modules(self, **options: Unpack[ViewOptions]) -> Table:
+        """The module tree, with forward and backward time."""
+        return self.view("modules", **options)
+
+    def stacks(self, **options: Unpack[ViewOptions]) -> Table:
+        """The deepest stack. The table also has `depth`, `distinct`, `frames` and `cycles`."""
+        return self.view("stacks", **options)
+
+    def tree(self, *, focus: str | None = None, **options: Unpack[ViewOptions]) -> Table:
+        """The calling-context tree, or the callers and callees of the function `focus`."""
+        return self.view("tree", focus=focus, **options)
+
+    def steps(self, **options: Unpack[ViewOptions]) -> Table:
+        """Each step, by phase."""
+        return self.view("steps", **options)
+
+    def kernels(self, **options: Unpack[ViewOptions]) -> Table:
+        """Kernels and copies on the device."""
+        return self.view("kernels", **options)
+
+    def view(self, name: str, **options: Any) -> Table:
+        """The view of this name."""
+        path = shlex.join(map(os.fspath, self._paths)) or None
+        return Table(views.view(self.data, name, path=path, **options))
+
+    def save(self, path: PathLike) -> None:
+        """Writes a .hotstep file, which opens without torch and without the sources."""
+        from hotstep.formats import hotstep_file
+
+        hotstep_file.write(self.data, path)
+        self._paths = [path]
+
+    def __str__(self) -> str:
+        return str(self.summary())
+
+    def __repr__(self) -> str:
+        run = self.data.run
+        return f"<hotstep.Profile {run.title or run.collector!r}, {len(self.data.nodes):,} nodes>"
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()

@@ -1,0 +1,69 @@
+"""A Table for a terminal. rich takes longer to import than most views take, so a pipe skips it."""
+
+import os
+from collections.abc import Iterator
+from typing import TextIO
+
+from hotstep.model.table import Table
+from hotstep.render.cells import encodable, printable
+from hotstep.render.grid import Grid, Line, wrapped
+
+_PLAIN_WIDTH = 80
+_LEAST_WIDTH = 40
+
+
+def render(table: Table) -> str:
+    asked = os.environ.get("COLUMNS", "")
+    width = int(asked) if asked.isdecimal() else _PLAIN_WIDTH
+    return "".join(
+        "".join(text for text, _ in line).rstrip() + "\n" for line in _lines(table, width)
+    )
+
+
+def show(table: Table, stream: TextIO) -> None:
+    from rich.console import Console
+    from rich.text import Text
+
+    console = Console(file=stream, force_jupyter=False)
+    try:
+        width = os.get_terminal_size(stream.fileno()).columns or console.width
+    except (OSError, ValueError):
+        width = console.width
+    lines = [
+        Text.assemble(*((encodable(text, stream), style) for text, style in line))
+        for line in _lines(table, width)
+    ]
+    console.print(Text("\n").join(lines), soft_wrap=True)
+
+
+def _lines(table: Table, width: int) -> Iterator[Line]:
+    """The table's paragraphs, with an empty line between them."""
+    paragraphs = filter(None, _paragraphs(table, max(width, _LEAST_WIDTH)))
+    for index, paragraph in enumerate(paragraphs):
+        if index:
+            yield []
+        yield from paragraph
+
+
+def _paragraphs(table: Table, width: int) -> Iterator[list[Line]]:
+    grid = Grid(table.screen or table, width)
+    top = wrapped(table.title, width, "bold")
+    top += [line for sentence in table.lead for line in wrapped(sentence, width, hang=2)]
+    if table.lead:
+        yield from (top, grid.lines())
+    else:
+        yield top + grid.lines()
+    for section in table.sections:
+        yield from _paragraphs(section, width)
+    notes = [*(table.screen.notes if table.screen else []), *grid.notes, *table.notes]
+    bottom = [line for note in notes for line in wrapped(note, width, "dim", hang=2)]
+    for command in table.commands:
+        # A command is never broken, so that it can be copied. Its comment can go.
+        command = printable(command)
+        if len(f"Go deeper: {command}") > width:
+            command = command.partition("  # ")[0]
+        if len(f"Go deeper: {command}") > width:
+            bottom += [[("Go deeper:", "")], [(command, "cyan")]]
+        else:
+            bottom.append([("Go deeper: ", ""), (command, "cyan")])
+    yield bottom

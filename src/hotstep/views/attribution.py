@@ -1,0 +1,207 @@
+"""Whose time each node's is. Every answer is a column with one entry a node.
+
+A parent comes before its children, so of two ancestors the one with the greater index is nearer.
+"""
+
+from collections.abc import Iterable
+from functools import cached_property
+
+import numpy as np
+
+from hotstep.model.frames import (
+    DEVICE_KINDS,
+    FUNCTION_KINDS,
+    MAIN_PROCESS,
+    OPERATOR_KINDS,
+    Kind,
+    Phase,
+)
+from hotstep.model.nodes import NONE, Indices, Mask, Measures
+from hotstep.model.own_code import OwnCode
+from hotstep.model.profile import Profile
+
+SOURCE_KINDS = (Kind.PYTHON, Kind.SCRIPT)
+# Work that interrupts the program, and belongs to no function, line, operator or module.
+APART_KINDS = (Kind.GC, Kind.IMPORT, Kind.COMPILE)
+# What torch.profiler's table has rows for.
+EVENT_KINDS = (*OPERATOR_KINDS, Kind.LABEL, Kind.RUNTIME)
+
+
+def at(values: Indices, nodes: Indices) -> Indices:
+    """values[nodes], and NONE where the node is NONE."""
+    return np.where(nodes == NONE, NONE, values[nodes]).astype(np.int32)
+
+
+def holds(mask: Mask, nodes: Indices) -> Mask:
+    """mask[nodes], and False where the node is NONE."""
+    return np.asarray((nodes != NONE) & mask[nodes])
+
+
+class Attribution:
+    """Computes each column when it is first asked for. `own` narrows own code to these paths."""
+
+    def __init__(self, profile: Profile, own: Iterable[str] = ()) -> None:
+        self.profile = profile
+        self.nodes = profile.nodes
+        self.own = tuple(own)
+        self.index: Indices = np.arange(len(self.nodes), dtype=np.int32)
+
+    def nearest(self, *kinds: Kind) -> Indices:
+        return self.nodes.nearest(self.profile.is_kind(*kinds))
+
+    # Processes and devices
+
+    @cached_property
+    def worker(self) -> Indices:
+        """The frame of the node's process; NONE in the main process."""
+        process = self.nodes.frame[self.nearest(Kind.PROCESS)]
+        is_main = np.array([frame.name == MAIN_PROCESS for frame in self.profile.frames], bool)
+        return np.where(is_main[process], NONE, process).astype(np.int32)
+
+    @cached_property
+    def in_main(self) -> Mask:
+        return np.asarray(self.worker == NONE)
+
+    @cached_property
+    def has_device(self) -> bool:
+        nodes = self.nodes
+        return bool((nodes.device_ns > 0).any() or (nodes.device_cumulative_ns > 0).any())
+
+    @cached_property
+    def device_ns(self) -> Measures:
+        """Device time, each activity once; NaN throughout if no device was seen."""
+        if not self.has_device:
+            return np.full(len(self.nodes), np.nan)
+        if self.profile.flat:  # a printed table has kernels beside the operators that include them
+            return np.where(self.profile.is_kind(*DEVICE_KINDS), 0, self.nodes.device_ns)
+        return np.nan_to_num(self.nodes.device_ns)
+
+    # Functions and operators
+
+    @cached_property
+    def apart(self) -> Indices:
+        """The collection, import or compilation that the node is part of."""
+        return self.nearest(*APART_KINDS)
+
+    @cached_property
+    def function(self) -> Indices:
+        """The function in whose own time cProfile would count the node's."""
+        return self.nearest(*FUNCTION_KINDS, *APART_KINDS)
+
+    @cached_property
+    def in_operator(self) -> Mask:
+        """Whether an operator lies between the node and its function."""
+        return np.asarray(self.nearest(*OPERATOR_KINDS) > self.function)
+
+    @cached_property
+    def operator(self) -> Indices:
+        """The operator, label or runtime call in whose self time the node's is counted.
+
+        A kernel belongs to the operator around its launch, and one with no launch to its heading.
+        """
+        host = self.nearest(*EVENT_KINDS)
+        launcher = self.nearest(*OPERATOR_KINDS, Kind.LABEL)
+        launcher = np.where(launcher == NONE, self.nearest(Kind.RUNTIME, Kind.GROUP), launcher)
+        host = np.where(host > self.apart, host, NONE)
+        return np.where(self.profile.is_kind(*DEVICE_KINDS), launcher, host).astype(np.int32)
+
+    # Backward
+
+    @cached_property
+    def backward_node(self) -> Indices:
+        return self.nearest(Kind.BACKWARD)
+
+    @cached_property
+    def in_backward(self) -> Mask:
+        return np.asarray(self.backward_node != NONE)
+
+    @cached_property
+    def module_node(self) -> Indices:
+        return self.nearest(Kind.MODULE)
+
+    @cached_property
+    def recomputed(self) -> Mask:
+        """Whether the node runs in a module that backward called."""
+        called_by_backward = holds(self.nodes.phase == Phase.BACKWARD, self.module_node)
+        below = self.module_node > self.backward_node
+        return np.asarray(below & (self.in_backward | called_by_backward))
+
+    @cached_property
+    def forward_node(self) -> Indices:
+        """Itself outside backward, and else the forward operator that it is the backward of."""
+        return self._follow_origins(~self.in_backward | self.recomputed)
+
+    @cached_property
+    def no_origin(self) -> Mask:
+        """Backward work whose forward operator is unknown."""
+        return np.asarray((self.forward_node == NONE) & (self.apart == NONE))
+
+    def _follow_origins(self, settled: Mask) -> Indices:
+        """The first settled node on each node's chain of origins, which double backward makes."""
+        found = np.where(settled, self.index, at(self.nodes.origin, self.backward_node))
+        for _ in range(len(found).bit_length()):
+            if (settled[found] | (found == NONE)).all():
+                break
+            found = at(found, found)
+        return np.where(holds(settled, found), found, NONE).astype(np.int32)
+
+    # Modules
+
+    @cached_property
+    def charged_module_node(self) -> Indices:
+        """The innermost MODULE node that is charged for the node, forward, backward or again."""
+        phase, module = self.nodes.phase, self.module_node
+        # A module's method can run the optimizer, the loader or backward. None of those is forward.
+        is_forward = np.isin(phase, (Phase.FORWARD, Phase.OTHER)) | (phase == phase[module])
+        charged = (self.in_backward | self.recomputed | is_forward) & (self.apart == NONE)
+        return np.where(charged, at(module, self.forward_node), NONE).astype(np.int32)
+
+    # Lines
+
+    @cached_property
+    def is_own(self) -> Mask:
+        """Whether the node is a frame of own code."""
+        own_code = OwnCode(self.profile.run.library_roots, self.own)
+        frames = self.profile.frames
+        files = {file for file in {frame.file for frame in frames} if file in own_code}
+        own = [frame.kind in SOURCE_KINDS and frame.file in files for frame in frames]
+        return np.array(own, bool)[self.nodes.frame]
+
+    @cached_property
+    def caller(self) -> Indices:
+        """The nearest source frame above the node."""
+        return self.nodes.of_parent(self.nearest(*SOURCE_KINDS))
+
+    @cached_property
+    def caller_line(self) -> Indices:
+        """The line that `caller` was executing; 0 if the source does not say."""
+        nodes = self.nodes
+        return nodes.line[nodes.nearest((nodes.line != 0) | (nodes.parent == self.caller))]
+
+    @cached_property
+    def within_operator(self) -> Mask:
+        """Whether the node is or is part of an operator, with no module or script in between."""
+        barrier = self.nearest(*OPERATOR_KINDS, Kind.MODULE, Kind.SCRIPT)
+        return holds(self.profile.is_kind(*OPERATOR_KINDS), barrier)
+
+    @cached_property
+    def dispatched(self) -> Mask:
+        """Operators that are not a part of another."""
+        return self.within_operator & ~self.nodes.of_parent(self.within_operator, False)
+
+    @cached_property
+    def interpreted(self) -> Mask:
+        """Time in own code itself, which no call is open for and so no line is known for."""
+        running = self.nodes.nearest(~self.profile.is_kind(Kind.LABEL, Kind.MODULE))
+        return holds(self.is_own, running) & ~self.within_operator & ~self.in_backward
+
+    @cached_property
+    def site(self) -> Indices:
+        """The node whose `caller` and `caller_line` are the own line charged for this one."""
+        nodes = self.nodes
+        site = nodes.nearest(holds(self.is_own, self.caller))
+        site = np.where(self.within_operator, at(site, nodes.nearest(self.dispatched)), site)
+        # Recomputation has lines of its own, unless the nearest is the one that calls backward().
+        has_lines = self.recomputed & (at(self.caller, site) > self.backward_node)
+        site = at(site, self._follow_origins(~self.in_backward | has_lines))
+        return np.where(self.interpreted | (self.apart != NONE), NONE, site).astype(np.int32)

@@ -1,0 +1,102 @@
+"""One function's callers and callees."""
+
+import numpy as np
+
+from hotstep.errors import HotstepError
+from hotstep.model.frames import Frame, Kind
+from hotstep.model.nodes import Indices, Mask
+from hotstep.model.paths import place
+from hotstep.model.table import HEADING, INDENT, Column, Row, Table
+from hotstep.views.attribution import Attribution, at, holds
+from hotstep.views.definition import Options
+from hotstep.views.grouping import describe, group
+from hotstep.views.rows import CALLS, DEVICE, NODE_KEYS, SELF, TOTAL, largest_first, tabulate
+from hotstep.views.selection import SCREEN_ROWS, for_screen
+
+_RELATIONS = ("caller", "focus", "callee")  # a row's depth is its relation's place here
+_MOST_MATCHES = 5
+
+
+def build(whose: Attribution, wanted: str) -> Table:
+    """A caller's row has the function's calls and time when called from there."""
+    profile, nodes = whose.profile, whose.nodes
+    matches = _matches(whose, wanted)
+    parts = []
+    for frame in matches[:_MOST_MATCHES]:
+        focused = nodes.frame == frame
+        wrappers = profile.is_kind(Kind.MODULE, Kind.LABEL) & ~focused
+        caller = nodes.of_parent(nodes.nearest(~wrappers))
+        called = holds(focused, caller) & ~wrappers
+        has_caller = focused & ~(profile.flat & holds(profile.is_kind(Kind.THREAD), caller))
+        parts += [
+            _related(whose, "caller", has_caller & (caller >= 0), at(nodes.frame, caller)),
+            _related(whose, "focus", focused, nodes.frame),
+            _related(whose, "callee", called, nodes.frame),
+        ]
+    table = Table("tree", parts[1].columns, [row for part in parts for row in part.rows])
+    if len(matches) > 1:
+        table.notes.append(
+            f"{len(matches):,} functions match {wanted!r}"
+            + f", of which these are the dearest {_MOST_MATCHES}" * (len(matches) > _MOST_MATCHES)
+            + "; --focus FILE:LINE picks one."
+        )
+    return table
+
+
+def _related(whose: Attribution, relation: str, chosen: Mask, frame: Indices) -> Table:
+    def label(node: int) -> Row:
+        found = whose.profile.frames[frame[node]]
+        kind, depth = Kind(found.kind).name.lower(), _RELATIONS.index(relation)
+        return {"depth": depth, "kind": kind, **describe(found), "relation": relation}
+
+    nodes, rows = whose.nodes, group(whose, chosen, [frame], label, chosen)
+    measures = {
+        CALLS: rows.sum(nodes.calls),
+        SELF: rows.sum(nodes.self_ns),
+        TOTAL: rows.sum(nodes.cumulative_ns),
+        DEVICE: rows.sum(nodes.device_cumulative_ns if whose.has_device else whose.device_ns),
+    }
+    order = largest_first(measures[TOTAL], measures[CALLS])
+    return tabulate("tree", [*NODE_KEYS, Column("relation")], rows.labels, measures, order)
+
+
+def _matches(whose: Attribution, wanted: str) -> list[int]:
+    """The frames that fit best, dearest first: by whole name, by its last parts, or by any part."""
+
+    def fit(frame: Frame) -> int:
+        if frame.name == wanted or f"/{frame.file}:{frame.line}".endswith(f"/{wanted}"):
+            return 3
+        if frame.name.endswith((f".{wanted}", f"::{wanted}", f" {wanted}>", f".{wanted}>")):
+            return 2
+        return int(wanted.casefold() in frame.name.casefold())
+
+    nodes, frames = whose.nodes, whose.profile.frames
+    fits = {index: fit(frames[index]) for index in np.unique(nodes.frame).tolist()}
+    if not (best := max(fits.values(), default=0)):
+        raise HotstepError(
+            f"nothing in the tree is named {wanted!r}; the functions and ops views list the names"
+        )
+    total_ns = np.bincount(nodes.frame, np.nan_to_num(nodes.cumulative_ns))
+    return sorted((index for index in fits if fits[index] == best), key=lambda i: -total_ns[i])
+
+
+def screen(table: Table, options: Options) -> Table:
+    keys = ("name", "process", "calls", "self_ns", "total_ns", "device_ns", "place")
+    if options.reorders:
+        return for_screen(table, ("relation", *keys), limit=options.limit)
+    shown = for_screen(table, keys, limit=len(table.rows))
+    rows, shown.rows = shown.rows, []
+    previous, run, left_out = None, 0, 0
+    for row in rows:
+        run = run + 1 if row["relation"] == previous else 0
+        if not run:
+            heading = {"caller": "Called by", "focus": "In all", "callee": "It calls"}
+            shown.rows.append({HEADING: heading[row["relation"]]})
+        previous = row["relation"]
+        if options.limit is None and run >= SCREEN_ROWS // 2:
+            left_out += 1
+        else:
+            shown.rows.append(row | {INDENT: 1, "place": place(row["file"], row["line"])})
+    if left_out:
+        shown.notes.append(f"{left_out:,} cheaper rows are left out; --limit N shows more.")
+    return shown

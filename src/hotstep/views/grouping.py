@@ -1,0 +1,197 @@
+"""Sorts nodes into the rows of a view, so that any measure can be added up by row.
+
+lines = by_line(Attribution(profile))
+lines.labels                              # [{"file": ..., "line": ..., "function": ...}, ...]
+lines.sum(profile.nodes.steady_self_ns)   # or a row of step_samples, or a timeline's self_ns
+"""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hotstep.model.frames import DEVICE_KINDS, OPERATOR_KINDS, Frame, Kind
+from hotstep.model.nodes import NONE, Indices, Mask, Measures
+from hotstep.model.table import Row
+from hotstep.views.attribution import Attribution, at, holds
+
+NO_ORIGIN = "(backward with no known origin)"
+NO_LAUNCH = "(device time with no launch)"
+_NO_ORIGIN_KEY, _NO_LAUNCH_KEY = -2, -3
+
+
+@dataclass(frozen=True, eq=False)
+class Grouping:
+    row: Indices  # for each node, the row that its own time goes to; NONE for none
+    labels: list[Row]  # for each row, its key columns; with `process` if there are workers
+    heads: Mask  # the nodes whose calls are their row's calls
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def sum(self, values: NDArray[Any], where: Mask | None = None) -> Measures:
+        """Each row's total of a measure that has one entry a node. NaN spreads."""
+        if values.dtype.kind == "f" and np.isnan(values).all():
+            return np.full(len(self), np.nan)
+        chosen = self.row != NONE if where is None else where & (self.row != NONE)
+        return np.bincount(self.row[chosen], values[chosen], len(self)).astype(np.float64)
+
+    def count(self, values: NDArray[Any]) -> Measures:
+        """Each row's total of a measure of calls, such as `calls` or `cumulative_ns`."""
+        return self.sum(values, self.heads)
+
+
+def by_function(whose: Attribution) -> Grouping:
+    """Rows have `name`, `file` and `line`. Collections, imports and compilation are rows too."""
+    frame = at(whose.nodes.frame, whose.function)
+
+    def label(node: int) -> Row:
+        return describe(whose.profile.frames[frame[node]])
+
+    return group(whose, frame != NONE, [frame], label, whose.function == whose.index)
+
+
+def by_operator(whose: Attribution, stack: int = 0, shapes: bool = False) -> Grouping:
+    """Rows have `name`, and `stack` and `shapes` if those are asked for."""
+    profile, operator = whose.profile, whose.operator
+    unlaunched = (operator == NONE) & (whose.device_ns > 0)
+    frame = at(whose.nodes.frame, operator)
+    shape = at(whose.nodes.shapes, operator)
+    places = _stacks(whose, operator, stack)
+
+    def label(node: int) -> Row:
+        row: Row = {"name": NO_LAUNCH if unlaunched[node] else profile.frames[frame[node]].name}
+        if stack:
+            row["stack"] = [
+                _place(profile.frames[frames[node]], int(lines[node]))
+                for frames, lines in places
+                if frames[node] != NONE
+            ]
+        if shapes:
+            row["shapes"] = None if shape[node] == NONE else _parsed(profile.shapes[shape[node]])
+        return row
+
+    keys = [frame, *(key for place in places for key in place), *([shape] if shapes else [])]
+    return group(whose, (operator != NONE) | unlaunched, keys, label, operator == whose.index)
+
+
+def by_line(whose: Attribution) -> Grouping:
+    """Rows have `file`, `line` and `function`. Calls are the forward operators dispatched."""
+    profile, site = whose.profile, whose.site
+    frame = at(whose.nodes.frame, at(whose.caller, site))
+    files: dict[str, int] = {}
+    file_of = np.array([files.setdefault(f.file, len(files)) for f in profile.frames], np.int32)
+    def_line = np.array([f.line for f in profile.frames], np.int32)
+    line = at(whose.caller_line, site)
+    line = np.where(line == 0, def_line[frame], line)
+    file = _with_strays(whose, at(file_of, frame))
+
+    def label(node: int) -> Row:
+        if file[node] < NONE:
+            return {"file": None, "line": None, "function": _stray_name(file[node])}
+        return _place(profile.frames[frame[node]], int(line[node]))
+
+    heads = whose.dispatched & profile.is_kind(*OPERATOR_KINDS) & ~whose.in_backward
+    return group(whose, file != NONE, [file, line], label, heads)
+
+
+def by_module(whose: Attribution) -> Grouping:
+    """Rows have `path` and `class`, and a module's own time, without submodules.
+
+    It takes in recomputation, which `Attribution.recomputed` tells apart.
+    """
+    module = _with_strays(whose, at(whose.nodes.module, whose.charged_module_node))
+
+    def label(node: int) -> Row:
+        if module[node] < NONE:
+            return {"path": _stray_name(module[node]), "class": None}
+        found = whose.profile.modules[module[node]]
+        return {"path": found.path, "class": found.class_name}
+
+    heads = whose.profile.is_kind(Kind.MODULE) & ~whose.recomputed
+    return group(whose, module != NONE, [module], label, heads)
+
+
+def by_kernel(whose: Attribution) -> Grouping:
+    """Rows have `name` and `kind`. Their measure is `nodes.device_ns`."""
+    on_device = whose.profile.is_kind(*DEVICE_KINDS)
+
+    def label(node: int) -> Row:
+        frame = whose.profile.frame_of(node)
+        return {"name": frame.name, "kind": Kind(frame.kind).name.lower()}
+
+    return group(whose, on_device, [whose.nodes.frame], label, on_device)
+
+
+def describe(frame: Frame) -> Row:
+    return {"name": frame.name, "file": frame.file or None, "line": frame.line or None}
+
+
+def unlaunched(whose: Attribution) -> Mask:
+    """Device activity that nothing on the host is known to have started."""
+    host = whose.nodes.of_parent(whose.nodes.nearest(~whose.profile.is_kind(*DEVICE_KINDS)))
+    heading = whose.profile.is_kind(Kind.GROUP, Kind.THREAD, Kind.PROCESS)
+    return whose.profile.is_kind(*DEVICE_KINDS) & holds(heading, host) & (whose.device_ns > 0)
+
+
+def _with_strays(whose: Attribution, key: Indices) -> Indices:
+    key = np.where((key == NONE) & whose.no_origin, _NO_ORIGIN_KEY, key)
+    if whose.has_device:
+        key = np.where((key == NONE) & unlaunched(whose), _NO_LAUNCH_KEY, key)
+    return key.astype(np.int32)
+
+
+def _stray_name(key: int) -> str:
+    return NO_ORIGIN if key == _NO_ORIGIN_KEY else NO_LAUNCH
+
+
+def _place(frame: Frame, line: int) -> Row:
+    return {"file": frame.file or None, "line": line or frame.line or None, "function": frame.name}
+
+
+def _parsed(shapes: str) -> Any:
+    try:
+        return json.loads(shapes, parse_constant=str)
+    except (ValueError, RecursionError):
+        return shapes
+
+
+def _stacks(whose: Attribution, operator: Indices, depth: int) -> list[tuple[Indices, Indices]]:
+    """The frame and the line at each level of each operator's stack, innermost first."""
+    if not depth:
+        return []
+    shown = holds(whose.is_own, whose.caller) if whose.own else whose.caller != NONE
+    next_shown = whose.nodes.nearest(shown)
+    places: list[tuple[Indices, Indices]] = []
+    node = at(next_shown, at(whose.forward_node, operator))
+    while len(places) < depth and (node != NONE).any():
+        caller = at(whose.caller, node)
+        places.append((at(whose.nodes.frame, caller), at(whose.caller_line, node)))
+        node = at(next_shown, caller)
+    return places
+
+
+def group(
+    whose: Attribution, chosen: Mask, keys: list[Indices], label: Callable[[int], Row], heads: Mask
+) -> Grouping:
+    """One row for each combination of process and keys, labelled by its first node."""
+    members = np.flatnonzero(chosen)
+    combined = whose.worker[members].astype(np.int64)
+    for key in keys:
+        mixed = (combined << 32) + key[members]
+        _, firsts, combined = np.unique(mixed, return_index=True, return_inverse=True)
+    row = np.full(len(whose.nodes), NONE, np.int32)
+    row[members] = combined
+    has_workers = not whose.in_main.all()
+    labels = [
+        label(node) | ({"process": process_name(whose, whose.worker[node])} if has_workers else {})
+        for node in members[firsts].tolist()
+    ]
+    return Grouping(row, labels, heads)
+
+
+def process_name(whose: Attribution, worker: int) -> str | None:
+    return None if worker == NONE else whose.profile.frames[worker].name

@@ -1,0 +1,109 @@
+"""The summary's short tables: the dearest modules, lines, operators, functions and kernels."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from hotstep.model.nodes import Measures
+from hotstep.model.paths import place
+from hotstep.model.table import Column, Table
+from hotstep.views.attribution import Attribution
+from hotstep.views.grouping import (
+    Grouping,
+    by_function,
+    by_kernel,
+    by_line,
+    by_module,
+    by_operator,
+)
+from hotstep.views.lines import SOURCE, source_line
+from hotstep.views.rows import BACKWARD, CALLS, DEVICE, FORWARD, SELF, largest_first, tabulate
+from hotstep.views.selection import PLACE
+from hotstep.views.steady import steady_nodes
+
+_MOST_TABLES = 3
+_ROWS = 12  # shared among the tables
+
+
+def tables(whose: Attribution, views: list[str]) -> list[Table]:
+    """As many as fit a screen, of those among `views`."""
+    wanted = ["modules", "lines", "ops", "functions"]
+    if "ops" not in views:
+        wanted = ["functions", "lines"]
+    wanted = [name for name in wanted if name in views][:_MOST_TABLES]
+    wanted += ["kernels"] * ("kernels" in views)
+    dearest = _Dearest(whose, rows=_ROWS // max(len(wanted), 1))
+    return [table for name in wanted if (table := getattr(dearest, name)()).rows]
+
+
+class _Dearest:
+    """The main process's time in one steady step, or in all if the steps cannot be told apart."""
+
+    def __init__(self, whose: Attribution, rows: int) -> None:
+        self._whose, self._rows = whose, rows
+        run, steady = whose.profile.run, steady_nodes(whose.profile)
+        self._self_ns = steady.self_ns * whose.in_main / (steady.steps or 1)
+        self._calls = steady.calls * whose.in_main / (steady.steps or 1)
+        self._device_steps = (run.device_steps or run.recorded_steps or 1) if steady.steps else 1
+        self._device_ns = whose.device_ns * whose.in_main / self._device_steps
+        self._scope = "a step" if steady.steps else "in all"
+
+    def modules(self) -> Table:
+        modules, whose = by_module(self._whose), self._whose
+        measures = self._passes(modules, self._self_ns * ~whose.recomputed)
+        if whose.recomputed.any():
+            again = modules.sum(self._self_ns, whose.recomputed)
+            measures[Column("recompute_ns", "ns", "recompute")] = again
+        keys = [Column("path", "path", "Modules, without submodules")]
+        return self._table("modules", keys, modules, measures)
+
+    def lines(self) -> Table:
+        lines = by_line(self._whose)
+        keys = [Column("place", "path", "Lines")]
+        table = self._table("lines", keys, lines, self._passes(lines, self._self_ns))
+        for row in table.rows:
+            row["source"] = source_line(self._whose.profile, row) or row["function"]
+        table.columns.append(SOURCE)
+        return table
+
+    def ops(self) -> Table:
+        return self._named("ops", "Operators", by_operator(self._whose), self._device_ns)
+
+    def functions(self) -> Table:
+        unused = np.full(len(self._self_ns), np.nan)
+        table = self._named("functions", "Functions", by_function(self._whose), unused)
+        table.columns.append(PLACE)
+        return table
+
+    def kernels(self) -> Table:
+        kernels = by_kernel(self._whose)
+        measures = {DEVICE: kernels.sum(self._whose.nodes.device_ns) / self._device_steps}
+        return self._table("kernels", [Column("name", heading="Kernels")], kernels, measures)
+
+    def _passes(self, rows: Grouping, self_ns: Measures) -> dict[Column, Measures]:
+        backward = self._whose.in_backward
+        measures = {FORWARD: rows.sum(self_ns, ~backward)}
+        if backward.any():
+            measures[BACKWARD] = rows.sum(self_ns, backward)
+        return measures | {DEVICE: rows.sum(self._device_ns)}
+
+    def _named(self, view: str, heading: str, rows: Grouping, device_ns: Measures) -> Table:
+        measures = {CALLS: rows.count(self._calls), SELF: rows.sum(self._self_ns)}
+        measures[DEVICE] = rows.sum(device_ns)
+        table = self._table(view, [Column("name", heading=heading)], rows, measures)
+        for row in table.rows:
+            if row["calls"] == 0:  # less than once a step
+                row["calls"] = None
+        return table
+
+    def _table(
+        self, view: str, keys: list[Column], rows: Grouping, measures: dict[Column, Measures]
+    ) -> Table:
+        host = [v for column, v in measures.items() if column.unit == "ns" and column != DEVICE]
+        cost = np.fmax(np.nansum(host, axis=0), measures[DEVICE])
+        order = largest_first(cost, keep=cost > 0)[: self._rows]
+        keys = [replace(keys[0], heading=f"{keys[0].heading}, {self._scope}")]
+        table = tabulate(view, keys, rows.labels, measures, order)
+        for row in table.rows:
+            row["place"] = place(row.get("file"), row.get("line"))
+        return table

@@ -1,0 +1,34 @@
+"""Kernels, copies and fills on the device."""
+
+import numpy as np
+
+from hotstep.model.frames import DEVICE_KINDS
+from hotstep.model.table import Column, Table
+from hotstep.views.attribution import Attribution
+from hotstep.views.definition import Options, View
+from hotstep.views.grouping import by_kernel
+from hotstep.views.rows import CALLS, DEVICE, divide, largest_first, tabulate
+from hotstep.views.source import source_name
+
+
+def build(whose: Attribution, options: Options) -> Table:
+    kernels = by_kernel(whose)
+    calls, device_ns = kernels.count(whose.nodes.calls), kernels.sum(whose.nodes.device_ns)
+    everything = max(np.nansum(device_ns), whose.profile.run.totals.get("device_ns", 0))
+    measures = {
+        CALLS: calls,
+        DEVICE: device_ns,
+        Column("device_percent", "percent", "%"): divide(100 * device_ns, everything),
+        Column("mean_ns", "ns", "mean"): divide(device_ns, calls),
+    }
+    keys = [Column("name"), Column("kind")]
+    return tabulate("kernels", keys, kernels.labels, measures, largest_first(device_ns))
+
+
+def lacks(whose: Attribution) -> str | None:
+    if whose.profile.is_kind(*DEVICE_KINDS).any():
+        return None
+    return f"this {source_name(whose.profile)} has no kernels or copies on a device"
+
+
+VIEW = View(build, lacks)

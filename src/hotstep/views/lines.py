@@ -1,0 +1,135 @@
+"""The user's source, with forward and backward time beside each line."""
+
+import textwrap
+
+import numpy as np
+
+from hotstep.model.frames import OPERATOR_KINDS, Kind
+from hotstep.model.nodes import NONE, Mask
+from hotstep.model.paths import short_path
+from hotstep.model.profile import Profile
+from hotstep.model.table import HEADING, Column, Row, Table
+from hotstep.model.units import duration
+from hotstep.views.attribution import SOURCE_KINDS, Attribution
+from hotstep.views.definition import Options, View
+from hotstep.views.grouping import by_line
+from hotstep.views.rows import (
+    BACKWARD,
+    DEVICE,
+    FLOP_RATE,
+    FLOPS,
+    FORWARD,
+    PLACE_KEYS,
+    SAVED_BYTES,
+    flop_rate,
+    is_measured,
+    largest_first,
+    tabulate,
+)
+from hotstep.views.selection import for_screen
+from hotstep.views.source import sees_everything, source_name
+
+KEYS = [*PLACE_KEYS, Column("function")]
+SOURCE = Column("source", "source")
+_SHOWN = ("forward_ns", "backward_ns", "device_ns", "saved_bytes", "flops", "ops", "flops_per_s")
+
+
+def build(whose: Attribution, options: Options) -> Table:
+    profile, nodes, lines = whose.profile, whose.nodes, by_line(whose)
+    forward_ns = lines.sum(nodes.self_ns, ~whose.in_backward)
+    backward_ns = lines.sum(nodes.self_ns, whose.in_backward)
+    ops, device_ns = lines.count(nodes.calls), lines.sum(whose.device_ns)
+    host_ns = forward_ns + backward_ns
+    if not (sees_everything(profile) or whose.in_backward.any()):
+        backward_ns = np.full(len(lines), np.nan)
+    measures = {
+        Column("ops", "count"): ops,
+        FORWARD: forward_ns,
+        BACKWARD: backward_ns,
+        DEVICE: device_ns,
+    }
+    if is_measured(nodes.saved_bytes):
+        measures[SAVED_BYTES] = lines.sum(nodes.saved_bytes)
+    if is_measured(nodes.flops):
+        measures[FLOPS] = lines.sum(nodes.flops)
+        measures[FLOP_RATE] = flop_rate(whose, measures[FLOPS], host_ns, device_ns)
+    labels = [label | {"source": source_line(profile, label)} for label in lines.labels]
+    used = np.any([measure > 0 for measure in measures.values()], axis=0)
+    order = largest_first(np.fmax(host_ns, device_ns), keep=used)
+    table = tabulate("lines", [*KEYS, SOURCE], labels, measures, order)
+    if table.rows:
+        table.notes = _notes(whose, lines.row == NONE)
+    return table
+
+
+def source_line(profile: Profile, place: Row) -> str | None:
+    text = profile.sources.get(place["file"], {}).get(place["line"])
+    return None if text is None else text.strip()
+
+
+def _notes(whose: Attribution, on_no_line: Mask) -> list[str]:
+    profile, notes = whose.profile, []
+    if (whose.caller_line[whose.site[whose.site != NONE]] == 0).any():
+        notes.append(
+            "Where this source does not say which line was running, time is on the line of the"
+            " function's def."
+        )
+    apart_kind = np.where(whose.apart == NONE, NONE, profile.kind[whose.apart])
+    parts = {
+        "in your functions' own bytecode": whose.interpreted & (whose.apart == NONE),
+        "of imports": apart_kind == Kind.IMPORT,
+        "of compilation": apart_kind == Kind.COMPILE,
+        "of garbage collection": apart_kind == Kind.GC,
+        "outside own code": on_no_line & ~whose.interpreted & (whose.apart == NONE),
+    }
+    times = {
+        what: np.nansum(whose.nodes.self_ns[part & whose.in_main]) for what, part in parts.items()
+    }
+    if listed := [f"{duration(ns)} {what}" for what, ns in times.items() if ns]:
+        notes.append(f"On no line: {', '.join(listed)}.")
+    return notes
+
+
+def lacks(whose: Attribution) -> str | None:
+    profile = whose.profile
+    source = f"this {source_name(profile)}"
+    if not profile.is_kind(*SOURCE_KINDS).any():
+        return f"{source} has no Python frames"
+    if not (whose.nodes.self_ns > 0).any() and not whose.has_device:
+        return f"{source} has no times"
+    if not (profile.is_kind(*OPERATOR_KINDS).any() or whose.nodes.line.any()):
+        return f"{source} does not say which lines made its calls"
+    if not whose.is_own.any():
+        where = f"under {', '.join(whose.own)}" if whose.own else "outside torch and Python itself"
+        return f"none of its frames is {where}"
+    return None
+
+
+def screen(table: Table, whose: Attribution, options: Options) -> Table:
+    """The dearest lines in the order of their source, under the dearest function first."""
+    shown = for_screen(table, ("line", *_SHOWN, "source"), limit=options.limit)
+    functions: dict[str, list[Row]] = {}
+    for row in shown.rows:
+        heading = (
+            f"{short_path(row['file'])}: {row['function']}" if row["file"] else row["function"]
+        )
+        marked = f"{heading} [{row['process']}]" if row.get("process") else heading
+        functions.setdefault(marked, []).append(row)
+    shown.rows = []
+    for heading, rows in functions.items():
+        rows.sort(key=lambda row: row["line"] or 0)
+        shown.rows += [{HEADING: heading}, *_indented(rows, whose.profile)]
+    return shown
+
+
+def _indented(rows: list[Row], profile: Profile) -> list[Row]:
+    """With as much of the source's indentation as tells the lines apart."""
+    texts = [profile.sources.get(row["file"], {}).get(row["line"], "") for row in rows]
+    block = textwrap.dedent("\n".join(text.replace("\n", "").expandtabs(4) for text in texts))
+    return [
+        row | {"source": text.rstrip() or None}
+        for row, text in zip(rows, block.split("\n"), strict=True)
+    ]
+
+
+VIEW = View(build, lacks, screen)

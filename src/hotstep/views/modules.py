@@ -1,0 +1,153 @@
+"""The module tree, with forward and backward time."""
+
+import numpy as np
+
+from hotstep.model.frames import Kind
+from hotstep.model.nodes import NONE, Mask, Measures
+from hotstep.model.table import INDENT, Column, Row, Table
+from hotstep.model.units import counted, duration
+from hotstep.views.attribution import Attribution
+from hotstep.views.definition import Options, View
+from hotstep.views.grouping import NO_LAUNCH, NO_ORIGIN, process_name, unlaunched
+from hotstep.views.module_totals import ModuleTotals
+from hotstep.views.rows import (
+    BACKWARD,
+    CALLS,
+    FLOP_RATE,
+    FLOPS,
+    FORWARD,
+    SAVED_BYTES,
+    divide,
+    flop_rate,
+    is_measured,
+    tabulate,
+)
+from hotstep.views.selection import for_screen
+from hotstep.views.source import is_partial, is_recording, source_name
+
+KEYS = [Column("path", "path", "module"), Column("class")]
+_SCREEN_ROWS = 60
+_SHOWN = (
+    *("path", "process", "calls", "forward_ns", "backward_ns", "recompute_ns"),
+    *("device_forward_ns", "device_backward_ns", "saved_bytes", "flops", "flops_per_s"),
+    *("forward_ns_per_sample", "backward_ns_per_sample", "parameters"),
+)
+_TIMES = ("forward_ns", "backward_ns", "recompute_ns", "device_forward_ns", "device_backward_ns")
+
+
+def build(whose: Attribution, options: Options) -> Table:
+    totals = ModuleTotals(whose)
+    workers = np.unique(whose.worker[whose.profile.is_kind(Kind.MODULE)]).tolist()
+    table, *others = (_of_process(whose, totals, worker) for worker in sorted({NONE, *workers}))
+    table.rows += [row for other in others for row in other.rows]
+    outside = whose.in_backward & (whose.charged_module_node == NONE) & ~whose.no_origin
+    outside_ns = np.nansum(whose.nodes.self_ns[outside & (whose.apart == NONE)])
+    if table.rows and outside_ns:
+        table.notes.append(
+            f"{duration(outside_ns)} of backward is of operators outside any module, such as a"
+            " loss; the lines view has it."
+        )
+    return table
+
+
+def _of_process(whose: Attribution, totals: ModuleTotals, worker: int) -> Table:
+    profile, nodes, modules = whose.profile, whose.nodes, whose.profile.modules
+    here, again = whose.worker == worker, whose.recomputed
+    forward, backward = ~whose.in_backward & ~again, whose.in_backward & ~again
+    strays = {NO_ORIGIN: here & whose.no_origin, NO_LAUNCH: here & unlaunched(whose)}
+    strays = {name: members for name, members in strays.items() if modules and members.any()}
+
+    def total(values: Measures, where: Mask) -> Measures:
+        known = is_measured(values)
+        rest = [values[where & members].sum() if known else np.nan for members in strays.values()]
+        return np.append(totals.sum(values, where & here), rest)
+
+    def by_index(where: Mask, values: Measures) -> Measures:
+        chosen = where & here & profile.is_kind(Kind.MODULE)
+        return np.bincount(nodes.module[chosen], values[chosen], len(modules)).astype(np.float64)
+
+    unknown = np.full(len(strays), np.nan)
+    parameters = np.array([module.parameters for module in modules], np.float64)
+    forward_ns, backward_ns = total(nodes.self_ns, forward), total(nodes.self_ns, backward)
+    run = profile.run
+    samples = run.recorded_samples or (None if is_partial(profile) else run.samples) or 0
+    measures = {
+        CALLS: np.append(by_index(~again, nodes.calls), unknown),
+        Column("parameters", "count", "params"): np.append(parameters, unknown),
+        FORWARD: forward_ns,
+        BACKWARD: backward_ns,
+        Column("recompute_ns", "ns", "recompute"): total(nodes.self_ns, again),
+        Column("forward_ns_per_sample", "ns", "fwd/sample"): divide(forward_ns, samples),
+        Column("backward_ns_per_sample", "ns", "bwd/sample"): divide(backward_ns, samples),
+        Column("device_forward_ns", "ns", "device fwd"): total(whose.device_ns, forward),
+        Column("device_backward_ns", "ns", "device bwd"): total(whose.device_ns, backward),
+        SAVED_BYTES: total(nodes.saved_bytes, ~again),
+        FLOPS: total(nodes.flops, here),
+    }
+    if is_measured(nodes.flops):
+        times = total(nodes.self_ns, here), total(whose.device_ns, here)
+        measures[FLOP_RATE] = flop_rate(whose, measures[FLOPS], *times)
+
+    labels: list[Row] = [{"path": module.path, "class": module.class_name} for module in modules]
+    labels += [{"path": name, "class": None} for name in strays]
+    if whose.in_main.all():
+        return tabulate("modules", KEYS, labels, measures)
+    labels = [label | {"process": process_name(whose, worker)} for label in labels]
+    # Each process lists the modules that ran in it, and the main one also those that never ran.
+    charged = whose.charged_module_node != NONE
+    ran_here = total(np.ones(len(nodes)), here) > 0
+    ran_elsewhere = np.append(totals.sum(np.ones(len(nodes)), charged & ~here), unknown) > 0
+    listed = ran_here | (~ran_elsewhere & (worker == NONE))
+    return tabulate("modules", KEYS, labels, measures, np.flatnonzero(listed))
+
+
+def lacks(whose: Attribution) -> str | None:
+    profile = whose.profile
+    if profile.modules:
+        return None
+    if is_recording(profile):
+        return "no nn.Module was called while it was recorded"
+    return f"this {source_name(profile)} names no nn.Module"
+
+
+def screen(table: Table, whose: Attribution, options: Options) -> Table:
+    keys = [k for k in _SHOWN if k != "recompute_ns" or any(row[k] for row in table.rows)]
+    if options.reorders:
+        return for_screen(table, keys, limit=options.limit)
+    shown = for_screen(table, keys, limit=len(table.rows))
+    modules = whose.profile.modules
+    owners = {m.path: modules[m.parent].path for m in modules if m.parent != NONE}
+    depths: dict[str, int] = {}
+    for module in modules:
+        depths[module.path] = depths[owners[module.path]] + 1 if module.path in owners else 0
+    if options.limit is None and len(shown.rows) > _SCREEN_ROWS:
+        shown.rows = _shallowest(shown.rows, depths, owners)
+        shown.notes.append(
+            f"{counted(len(table.rows) - len(shown.rows), 'deeper or cheaper module')} are counted"
+            " in their owners but not listed; --limit N or --filter TEXT shows them."
+        )
+    shown.rows = [
+        row | {"path": _short_name(row, owners), INDENT: depths.get(row["path"], 0)}
+        for row in shown.rows
+    ]
+    return shown
+
+
+def _shallowest(rows: list[Row], depths: dict[str, int], owners: dict[str, str]) -> list[Row]:
+    """Whole levels while they fit, then the dearest of the next. Owners come before the owned."""
+
+    def rank(row: Row) -> tuple[int, int]:
+        return depths.get(row["path"], 0), -sum(row[key] or 0 for key in _TIMES)
+
+    kept = {id(row) for row in sorted(rows, key=rank)[:_SCREEN_ROWS]}
+    return [row for row in rows if id(row) in kept]
+
+
+def _short_name(row: Row, owners: dict[str, str]) -> str:
+    name: str = row["path"]
+    if name in owners:
+        name = name.removeprefix(owners[name] + ".")
+    return name if not row["class"] or name.startswith(row["class"]) else f"{name} ({row['class']})"
+
+
+VIEW = View(build, lacks, screen)

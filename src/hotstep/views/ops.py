@@ -1,0 +1,112 @@
+"""Operators, labels and runtime calls, as torch.profiler's table has them."""
+
+import numpy as np
+
+from hotstep.model.frames import Kind
+from hotstep.model.nodes import NONE, Measures
+from hotstep.model.table import Column, Table
+from hotstep.views.attribution import EVENT_KINDS, SOURCE_KINDS, Attribution
+from hotstep.views.definition import Options, View
+from hotstep.views.grouping import Grouping, by_operator
+from hotstep.views.rows import (
+    CALLS,
+    FLOP_RATE,
+    FLOPS,
+    SAVED_BYTES,
+    SELF,
+    TOTAL,
+    divide,
+    flop_rate,
+    is_measured,
+    largest_first,
+    tabulate,
+)
+from hotstep.views.selection import for_screen
+from hotstep.views.source import source_name
+
+_SHOWN = (
+    *("name", "process", "calls", "self_ns", "self_percent", "device_self_ns", "flops"),
+    *("flops_per_s", "saved_bytes", "total_ns", "total_percent", "mean_ns", "device_total_ns"),
+    *("shapes", "stack"),
+)
+
+
+def build(whose: Attribution, options: Options) -> Table:
+    profile, nodes = whose.profile, whose.nodes
+    operators = by_operator(whose, options.stack, options.shapes)
+    calls = operators.sum(nodes.calls, operators.heads & ~profile.is_kind(Kind.GROUP))
+    self_ns, device_self_ns = operators.sum(nodes.self_ns), operators.sum(whose.device_ns)
+    total_ns, device_total_ns = _totals(whose, operators, split=options.shapes or options.stack > 0)
+    if not profile.flat:  # a kernel with no operator is still its row's
+        device_total_ns = np.maximum(device_total_ns, device_self_ns)
+    everything = _all_self_ns(whose, operators, self_ns)
+    measures = {
+        CALLS: calls,
+        SELF: self_ns,
+        TOTAL: total_ns,
+        Column("device_self_ns", "ns", "device"): device_self_ns,
+        Column("device_total_ns", "ns", "device total"): device_total_ns,
+        Column("self_percent", "percent", "self %"): divide(100 * self_ns, everything),
+        Column("total_percent", "percent", "total %"): divide(100 * total_ns, everything),
+        Column("mean_ns", "ns", "mean"): divide(total_ns, calls),
+    }
+    if is_measured(nodes.flops):
+        measures[FLOPS] = flops = operators.sum(nodes.flops)
+        measures[FLOP_RATE] = flop_rate(whose, flops, total_ns, device_total_ns)
+    if is_measured(nodes.saved_bytes):
+        measures[SAVED_BYTES] = operators.sum(nodes.saved_bytes)
+    keys = [Column("name", heading="operator")]
+    keys += [Column("shapes", "prose")] * options.shapes
+    keys += [Column("stack", "stack")] * (options.stack > 0)
+    order = largest_first(device_self_ns, self_ns, total_ns)
+    table = tabulate("ops", keys, operators.labels, measures, order)
+    table.notes = _notes(whose, options)
+    table.sorted_by = "device_self_ns" if whose.has_device else "self_ns"
+    return table
+
+
+def _totals(whose: Attribution, operators: Grouping, split: bool) -> tuple[Measures, Measures]:
+    """Host and device time with callees. An operator inside one of its own row counts once."""
+    nodes = whose.nodes
+    host, device = nodes.cumulative_ns, nodes.device_cumulative_ns
+    if split and not whose.profile.flat:
+        # The cumulative columns leave out an operator inside one of its name, which may now be
+        # of another row.
+        first = nodes.outermost(np.where(operators.heads, operators.row, NONE))
+        host = np.where(host > 0, host, whose.profile.total_ns * first)
+        device = np.where(device > 0, device, nodes.subtree_sums(whose.device_ns) * first)
+    return operators.count(host), operators.count(device if whose.has_device else whose.device_ns)
+
+
+def _all_self_ns(whose: Attribution, operators: Grouping, self_ns: Measures) -> Measures:
+    """What each row's percentages are of: the self time of all the rows of its process."""
+    process = np.unique([row.get("process") or "" for row in operators.labels], return_inverse=True)
+    totals = np.bincount(process[1], np.nan_to_num(self_ns))[process[1]]
+    # A printed table may hold only the first rows of what its footer adds up.
+    return np.maximum(totals, whose.profile.run.totals.get("self_ns", 0))
+
+
+def _notes(whose: Attribution, options: Options) -> list[str]:
+    profile, notes = whose.profile, []
+    if options.shapes and not profile.shapes:
+        notes.append("No shapes were recorded: use `hotstep run --shapes`, or record_shapes=True.")
+    if options.stack and not profile.is_kind(*SOURCE_KINDS).any():
+        notes.append("No stacks were recorded: torch.profiler needs with_stack=True.")
+    elif options.stack and not whose.nodes.line.any():
+        notes.append("This source has no executing lines, so each frame shows the line of its def.")
+    return notes
+
+
+def lacks(whose: Attribution) -> str | None:
+    if whose.profile.is_kind(*EVENT_KINDS).any():
+        return None
+    if whose.has_device and not whose.profile.flat:
+        return None
+    return f"this {source_name(whose.profile)} has no operators"
+
+
+def screen(table: Table, whose: Attribution, options: Options) -> Table:
+    return for_screen(table, _SHOWN, limit=options.limit)
+
+
+VIEW = View(build, lacks, screen, takes=("stack", "shapes"))

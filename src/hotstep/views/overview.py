@@ -1,0 +1,137 @@
+"""The sentences at the top of the summary."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from hotstep.model.nodes import NONE
+from hotstep.model.paths import place
+from hotstep.model.profile import Profile
+from hotstep.model.table import Row
+from hotstep.model.units import counted, duration, size, three_digits
+from hotstep.views.attribution import Attribution
+from hotstep.views.cycles import find_cycles
+from hotstep.views.grouping import by_line
+from hotstep.views.source import is_partial, is_recording
+from hotstep.views.stacks import deepest
+from hotstep.views.steady import Pace
+from hotstep.views.steps import PHASES
+
+_TOTALS = {"calls": "calls", "primitive_calls": "primitive calls", "samples": "stack samples"}
+
+
+def title(profile: Profile) -> str:
+    run = profile.run
+    source = "" if is_recording(profile) else run.collector
+    facts = [
+        run.steps and counted(run.steps, "step"),
+        is_partial(profile) and f"{run.recorded_steps:,} recorded",
+        run.samples and counted(run.samples, "sample"),
+        run.wall_ns and f"{duration(run.wall_ns)} " + ("in all" if run.finished else "so far"),
+    ]
+    name = f"{run.title} ({source})" if run.title and source else run.title or source
+    return ": ".join(filter(None, [name, ", ".join(fact for fact in facts if fact)]))
+
+
+def sentences(whose: Attribution, steps: Pace | None, beside: dict[str, Any]) -> list[str]:
+    profile, run = whose.profile, whose.profile.run
+    said = [*_pace(steps)] if steps else []
+    if run.totals:
+        said.append(f"In all: {', '.join(_total(*item) for item in run.totals.items())}.")
+    if device := profile.device:
+        span = max(device.busy_ns + device.idle_ns, 1)
+        exposed = device.exposed_communication_ns
+        said.append(
+            f"The device was busy {duration(device.busy_ns)} ({device.busy_ns / span:.0%}) and idle"
+            f" {duration(device.idle_ns)}"
+            + f"; no computation covered {duration(exposed)} of communication" * bool(exposed)
+            + "."
+        )
+    for peak in beside["memory_peaks"]:
+        where = f", at {place(peak['file'], peak['line'])}" if peak["file"] else ""
+        said.append(f"Memory on {peak['device']} peaked at {size(peak['bytes'])}{where}.")
+    said += _compiling(beside["compilations"])
+    if run.overhead_ns:
+        said.append(f"{duration(run.overhead_ns)} of overhead is subtracted; --raw puts it back.")
+    return said
+
+
+def _pace(steps: Pace) -> Iterator[str]:
+    text = f"A step takes {duration(steps.mean_ns)}"
+    if steps.median_ns is not None and steps.steps > 2:
+        text += f" (mean of {steps.steps:,}; median {duration(steps.median_ns)})"
+    if steps.samples_per_second:
+        text += f": {three_digits(steps.samples_per_second)} samples a second"
+    yield f"{text}."
+    if steps.phases and (whole := sum(ns for ns in steps.phases.values() if ns > 0)):
+        times = {name: steps.phases[f"{name}_ns"] for name in PHASES}
+        shares = ", ".join(
+            f"{name} {duration(ns / steps.phase_steps)} ({ns / whole:.0%})".replace(" ", "\xa0")
+            for name, ns in times.items()
+            if ns > 0
+        )
+        some = steps.phase_steps != steps.steps
+        yield f"Phases{f' of {steps.phase_steps:,} recorded steps' if some else ''}: {shares}."
+
+
+def _total(key: str, value: int) -> str:
+    if key.endswith("_ns"):
+        what = key.removesuffix("_ns").replace("_", " ")
+        return f"{duration(value)} of {what} time".replace("time time", "time")
+    return f"{value:,} {_TOTALS.get(key, key.replace('_', ' '))}"
+
+
+def _compiling(compiled: list[Row]) -> Iterator[str]:
+    if not compiled:
+        return
+    again = [row for row in compiled if row["reason"]]
+    took = duration(sum(row["duration_ns"] for row in compiled))
+    repeats = f", of which {len(again):,} compiled a function again" if again else ""
+    yield f"{counted(len(compiled), 'compilation')} took {took}{repeats}."
+    places = Counter((row["function"], row["file"], row["line"]) for row in again)
+    for (function, file, line), times in places.most_common(2):
+        reason = [r["reason"] for r in again if (r["file"], r["line"]) == (file, line)][-1]
+        yield (
+            f"{function} ({place(file, line)}) was recompiled {counted(times, 'time')},"
+            f" last because: {reason.strip().partition(chr(10))[0][:200]}"
+        )
+
+
+def stack_sentences(whose: Attribution) -> list[str]:
+    """What there is to say of a source that is only a stack."""
+    stack, frames = deepest(whose), whose.profile.frames
+    if not stack:
+        return []
+    counts = Counter(stack)
+    said = [
+        f"The deepest stack has {counted(len(stack), 'frame')} of"
+        f" {counted(len(counts), 'distinct function')}, and ends in {frames[stack[-1]].name}."
+    ]
+    for cycle, repeats in find_cycles(stack)[0][:1]:
+        names = " > ".join(frames[frame].name for frame in cycle)
+        said.append(f"This cycle comes round {repeats:,} times: {names}.")
+    return said
+
+
+def memory_peaks(whose: Attribution) -> list[Row]:
+    peaks = whose.profile.memory_peaks
+    if not peaks:
+        return []
+    lines = by_line(whose)
+    nowhere = dict.fromkeys(("file", "line", "function"))
+    rows = (NONE if peak.node == NONE else lines.row[peak.node] for peak in peaks)
+    return [
+        {
+            "device": peak.device,
+            "bytes": peak.bytes,
+            **(nowhere if row == NONE else lines.labels[row]),
+        }
+        for peak, row in zip(peaks, rows, strict=True)
+    ]
+
+
+def compilations(profile: Profile) -> list[Row]:
+    return [
+        {**vars(one.place), "step": one.step, "duration_ns": one.duration_ns, "reason": one.reason}
+        for one in profile.compilations
+    ]

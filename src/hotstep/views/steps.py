@@ -1,0 +1,72 @@
+"""Each step, by phase."""
+
+import numpy as np
+
+from hotstep.model.table import Column, Table
+from hotstep.views import slow_step
+from hotstep.views.attribution import Attribution
+from hotstep.views.definition import Options, View
+from hotstep.views.rows import tabulate
+from hotstep.views.selection import SCREEN_ROWS, for_screen
+from hotstep.views.source import is_recording, source_name
+
+PHASES = ("data", "forward", "backward", "optimizer", "other")
+
+
+def build(whose: Attribution, options: Options) -> Table:
+    steps = whose.profile.steps
+    measures = {Column("index", "number", "step"): steps.index}
+    measures[Column("wall_ns", "ns", "wall")] = steps.wall_ns
+    measures |= {Column(f"{name}_ns", "ns", name): getattr(steps, f"{name}_ns") for name in PHASES}
+    measures[Column("samples", "count")] = steps.samples
+    notes = []
+    if (steps.count > 1).any():
+        measures[Column("count", "count", "steps")] = steps.count
+        measures[Column("slowest_ns", "ns", "slowest")] = steps.slowest_ns
+        notes.append("The run was long, so a row is the sum of `count` steps from its index on.")
+    if np.isnan(steps.forward_ns).any() and not np.isnan(steps.forward_ns).all():
+        notes.append("A step with no phases was timed but not recorded.")
+    table = tabulate("steps", [], [{} for _ in range(len(steps))], measures)
+    table.columns.append(Column("warmup", heading="warm-up"))
+    for row, warmup in zip(table.rows, steps.warmup.tolist(), strict=True):
+        row["warmup"] = warmup > 0
+    table.notes = notes
+    if comparison := slow_step.compare_steps(whose):
+        table.beside["slowest_step"] = comparison
+        table.notes.insert(0, slow_step.in_words(comparison))
+        table.sections = [slow_step.as_table(comparison)] * bool(comparison["causes"])
+    return table
+
+
+def lacks(whose: Attribution) -> str | None:
+    profile = whose.profile
+    if len(profile.steps):
+        return None
+    if is_recording(profile):
+        return "no step ended: call hotstep.step() at the end of each turn of the loop"
+    return f"this {source_name(profile)} has no steps"
+
+
+def screen(table: Table, whose: Attribution, options: Options) -> Table:
+    keys = [column.key for column in table.columns]
+    if "count" in keys:
+        keys.insert(1, keys.pop(keys.index("count")))
+    if options.sort or options.limit is not None or len(table.rows) <= SCREEN_ROWS:
+        shown = for_screen(table, keys, limit=options.limit)
+    else:
+        shown = for_screen(table, keys, limit=len(table.rows))
+        rows, quarter = table.rows, SCREEN_ROWS // 4
+        slowest = sorted(rows, key=lambda row: -(row.get("slowest_ns", row["wall_ns"]) or 0))
+        recorded = [row for row in rows if row["forward_ns"] is not None] or rows
+        picked = rows[:1] + recorded[:quarter] + slowest[: 2 * quarter - 1] + recorded[-quarter:]
+        shown.rows = sorted({r["index"]: r for r in picked}.values(), key=lambda r: r["index"])
+        shown.notes.append(
+            f"These are the first, the last and the slowest of {len(rows):,} rows;"
+            " --limit N shows them in order."
+        )
+    # One word on the few rows that it holds for reads better than a column of noes.
+    shown.rows = [row | {"warmup": "yes" if row["warmup"] else ""} for row in shown.rows]
+    return shown
+
+
+VIEW = View(build, lacks, screen)

@@ -1,0 +1,89 @@
+"""The calling-context tree, dearest branch first."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hotstep.model.frames import DEVICE_KINDS, Kind
+from hotstep.model.nodes import NONE, Measures, Nodes
+from hotstep.model.table import INDENT, Column, Table
+from hotstep.views import focus
+from hotstep.views.attribution import Attribution
+from hotstep.views.definition import Options, View
+from hotstep.views.grouping import describe, process_name
+from hotstep.views.outline import outline
+from hotstep.views.rows import CALLS, DEVICE, NODE_KEYS, SELF, TOTAL, tabulate
+from hotstep.views.selection import for_screen
+from hotstep.views.source import source_name
+
+_HEADINGS = (Kind.PROCESS, Kind.THREAD, Kind.GROUP, Kind.SCRIPT)
+_SHOWN = ("name", "process", "calls", "self_ns", "total_ns", "device_ns", "place")
+
+
+def build(whose: Attribution, options: Options) -> Table:
+    if options.focus:
+        return focus.build(whose, options.focus)
+    profile, nodes = whose.profile, whose.nodes
+    total_ns = profile.total_ns
+    device_ns = nodes.subtree_sums(whose.device_ns)
+    calls, self_ns = np.where(profile.is_kind(*_HEADINGS), np.nan, nodes.calls), nodes.self_ns
+    weight = np.fmax(total_ns, device_ns)
+    if profile.flat:
+        device_ns = np.where(whose.has_device, nodes.device_cumulative_ns, np.nan)
+        # A caller or a printed frame is only a heading: the table gave it no numbers.
+        heading = np.isin(whose.index, nodes.parent)
+        weight = nodes.subtree_sums(np.nan_to_num(total_ns))
+        calls, self_ns, total_ns, device_ns = (
+            np.where(heading, np.nan, values) for values in (calls, self_ns, total_ns, device_ns)
+        )
+    described = [{"kind": Kind(f.kind).name.lower(), **describe(f)} for f in profile.frames]
+    labels = [
+        {"depth": depth, **described[frame]}
+        for depth, frame in zip(nodes.depth.tolist(), nodes.frame.tolist(), strict=True)
+    ]
+    if not whose.in_main.all():
+        for label, worker in zip(labels, whose.worker.tolist(), strict=True):
+            label["process"] = process_name(whose, worker)
+        weight = np.where((nodes.parent == NONE) & whose.in_main, np.inf, weight)
+    measures = {CALLS: calls, SELF: self_ns, TOTAL: total_ns, DEVICE: device_ns}
+    measures[Column("call_line", "number", "called at")] = np.where(nodes.line, nodes.line, np.nan)
+    return tabulate("tree", NODE_KEYS, labels, measures, _preorder(nodes, weight))
+
+
+def _preorder(nodes: Nodes, weight: Measures) -> NDArray[np.intp]:
+    """The nodes with each followed by its descendants, and the heaviest of siblings first."""
+    sizes = nodes.subtree_sums(np.ones(len(nodes))).astype(np.intp)
+    siblings = np.lexsort((-np.nan_to_num(weight), nodes.parent))
+    before = np.cumsum(sizes[siblings]) - sizes[siblings]
+    eldest = np.searchsorted(nodes.parent[siblings], nodes.parent[siblings])
+    position = np.empty(len(nodes), np.intp)
+    position[siblings] = before - before[eldest]
+    for level in nodes.levels[1:]:
+        position[level] += position[nodes.parent[level]] + 1
+    return np.argsort(position)
+
+
+def lacks(whose: Attribution) -> str | None:
+    profile = whose.profile
+    listed = ~profile.is_kind(Kind.PROCESS, Kind.THREAD)
+    if not listed.any():
+        return f"this {source_name(profile)} has no calls"
+    if profile.flat and not (listed & whose.nodes.of_parent(listed, False)).any():
+        return f"this {source_name(profile)} does not say what called what"
+    if not ((whose.nodes.self_ns > 0).any() or profile.is_kind(*DEVICE_KINDS).any()):
+        return f"this {source_name(profile)} has no times"
+    return None
+
+
+def screen(table: Table, whose: Attribution, options: Options) -> Table:
+    if options.focus:
+        return focus.screen(table, options)
+    if options.reorders:
+        return for_screen(table, _SHOWN, limit=options.limit)
+    if options.limit is None and not whose.profile.flat:
+        return outline(whose)
+    shown = for_screen(table, _SHOWN[:-1], limit=options.limit)
+    shown.rows = [row | {INDENT: row["depth"]} for row in shown.rows]
+    return shown
+
+
+VIEW = View(build, lacks, screen, takes=("focus",))
