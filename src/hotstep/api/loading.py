@@ -20,7 +20,7 @@ def load(*paths: str | os.PathLike[str]) -> Profile:
     with ReadingProgress() as progress:
         profiles = [profile for path in paths for profile in formats.read(path, progress)]
     if len(profiles) == 1:
-        return Profile(profiles[0])
+        return Profile(profiles[0], paths)
     from hotstep.model.merge import merge  # only several files need it
 
-    return Profile(merge(profiles))
+    return Profile(merge(profiles), paths)

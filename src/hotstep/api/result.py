@@ -78,6 +78,12 @@ class Profile:
         hotstep_file.write(self.data, path)
         self._paths = [path]
 
+    def export(self, path: PathLike, *, to: str) -> None:
+        """Writes a file for another viewer: pstats, speedscope, pprof, folded or perfetto."""
+        from hotstep.formats import atomic, exports
+
+        atomic.write_atomically(path, exports.render(self.data, to))
+
     def __str__(self) -> str:
         return str(self.summary())
 

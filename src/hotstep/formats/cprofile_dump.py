@@ -67,7 +67,8 @@ def _profile(statistics: dict[Key, Any]) -> Profile:
             above = builder.node(thread, builder.frame(*frame_of(caller)))
             builder.add(builder.node(above, frame), **share._asdict())
         if any(rest) or not parts:
-            builder.add(builder.node(thread, frame), **rest._asdict())
+            above = builder.node(thread, builder.frame(Kind.GROUP, "(no recorded caller)"))
+            builder.add(builder.node(above, frame), **rest._asdict())
     calls, primitive, own, _ = (int(sum(column)) for column in builder.measures.values())
     limits.require_at_most(max(calls, primitive, own), limits.MAX_NUMBER, "as a total")
     run = Run("cProfile", wall_ns=own, totals={"calls": calls, "primitive_calls": primitive})

@@ -20,6 +20,7 @@ _NOT_FRAMES = re.compile(r";(?:[\s;]|[-+]?[0-9][0-9.,:-]*+(?:;|$))")
 _TORCH_FRAME = re.compile(r"\([0-9]+\):_|^<built-in_|^nn\.Module:_")
 _THREAD = re.compile(r"thread \((?:0x)?[0-9A-Fa-f]+\)")
 _PROCESS = re.compile(r"process [0-9]+:")
+_NO_FRAME = "(unknown)"
 _MAX_LINES = 2_000_000
 _ENOUGH_LINES = 3  # to trust stacks that lie among other text
 _VOTERS = 2_000
@@ -30,14 +31,14 @@ def find(page: Page) -> Iterator[Found]:
     if not first:
         return
     weights: dict[str, float] = {}
-    roots = {_root(line) for line in islice(page.lines(first.position), _VOTERS)}
+    roots = {_root(line) for line in islice(page.lines(first.position), _VOTERS)} - {""}
     walk = RowWalk(page, first.position, "list of stacks", _MAX_LINES)
     for line in walk:
         stack, weight = _split(line)
         if weight and (_is_stack(stack) or " " not in stack or stack in roots):
             walk.take(line)
             weights[stack] = weights.get(stack, 0) + float(weight)
-        elif _is_stack(line.text.strip()) or _root(line) in roots - {""}:
+        elif _is_stack(line.text.strip()) or _root(line) in roots:
             walk.suspect(line)
     notes = walk.notes()
     if any(_is_stack(_split(line)[0]) for line in islice(page.lines(walk.end), 6, SEARCHED_LINES)):
@@ -67,6 +68,8 @@ def _first_line(page: Page) -> Line | None:
 def _split(line: Line) -> tuple[str, str]:
     """The stack and its number; both are empty if the line does not end in a number."""
     parts = line.text.rsplit(None, 1)
+    if len(parts) == 1 and line.text[0].isspace():  # py-spy's samples outside any Python frame
+        parts.insert(0, _NO_FRAME)
     if len(parts) < 2 or not _NUMBER.fullmatch(parts[1]):
         return "", ""
     stack = without_margin(parts[0]).removesuffix(";")

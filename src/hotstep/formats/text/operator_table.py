@@ -68,12 +68,14 @@ class _Table:
             elif self._read_footers(text) or (not closed and is_rule(text)):
                 closed = True
                 walk.take(line)
-            elif closed:
-                if self.totals:
-                    break
+            elif self.totals:
+                break
             elif row := self.layout.parse(text):
+                closed = False
                 walk.take(line)
                 self.rows.append(row)
+            elif closed:
+                continue
             elif _ROW_LIKE.search(text):
                 walk.suspect(line)
             elif self.rows and self.rows[-1].stack and torch_stacks.is_entry(text):
@@ -91,6 +93,8 @@ class _Table:
         footers = _FOOTER.findall(text) if "time total:" in text else []
         for device, time in footers:
             total = "self_ns" if device == "CPU" else "device_ns"
+            if device != "CPU" and not ("Self" in text or total in self.layout.measures):
+                total = "device_cumulative_ns"  # before self times, torch added up the totals
             self.totals[total] = min(max(nanoseconds(time), 0), limits.MAX_NUMBER)
         return bool(footers)
 
@@ -130,13 +134,13 @@ def _place(builder: Builder, parent: int, row: OperatorRow, outermost_first: lis
     for site in map(torch_stacks.site_of, outermost_first):
         parent = builder.node(parent, builder.frame(*site.frame), line)
         line = site.line or line
-    is_backward = row.name.startswith(BACKWARD_PREFIX)
+    # Never Kind.BACKWARD, whose stack is its origin's: this row's printed stack is its own.
     return builder.node(
         parent,
-        builder.frame(Kind.BACKWARD if is_backward else Kind.OPERATOR, row.name),
+        builder.frame(Kind.OPERATOR, row.name),
         line,
         shapes=NONE if row.shapes is None else builder.shapes(row.shapes),
-        phase=Phase.BACKWARD if is_backward else None,
+        phase=Phase.BACKWARD if row.name.startswith(BACKWARD_PREFIX) else None,
     )
 
 
