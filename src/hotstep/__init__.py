@@ -7,6 +7,8 @@ from hotstep.errors import HotstepError as HotstepError
 from hotstep.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from hotstep.api.benchmarking import bench as bench
+    from hotstep.api.comparing import diff as diff
     from hotstep.api.loading import load as load
     from hotstep.api.result import Profile as Profile
     from hotstep.api.stack import stack as stack
@@ -16,6 +18,8 @@ if TYPE_CHECKING:
 _LOADED_ON_USE = {
     "Profile": "hotstep.api.result",
     "Table": "hotstep.api.table",
+    "bench": "hotstep.api.benchmarking",
+    "diff": "hotstep.api.comparing",
     "load": "hotstep.api.loading",
     "stack": "hotstep.api.stack",
 }

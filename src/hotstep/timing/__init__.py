@@ -1,0 +1,1 @@
+"""Interleaved, device-aware timing of variants. It uses torch only once the variants have."""

@@ -1,0 +1,105 @@
+"""Explains a ranking: the operators that each variant dispatches, from a run that is not timed."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+
+import numpy as np
+
+from hotstep.errors import HotstepError
+from hotstep.model.frames import OPERATOR_KINDS
+from hotstep.model.nodes import NONE
+from hotstep.model.profile import Profile
+from hotstep.model.table import HEADING, INDENT, Column, Row, Table
+from hotstep.timing.values import loaded_torch
+from hotstep.timing.variants import FAILURES, Variant, describe
+
+Recorder = Callable[[Callable[[], None]], Profile]
+
+_RECORDED_NS = 20e6
+_MOST_CALLS = 200
+_ROWS_SHOWN = 15  # of each variant
+_COLUMNS = [
+    Column("name", heading="operator"),
+    Column("calls", "count"),
+    Column("self_ns", "ns", "self"),
+    Column("total_ns", "ns", "total"),
+    Column("device_total_ns", "ns", "device"),
+]
+
+
+def add_operators(
+    table: Table, variants: Mapping[str, Variant], record: Recorder, reset: Callable[[], object]
+) -> None:
+    """Fills each row's `ops`, and puts the operators' own rows beside the table."""
+    table.beside["operators"] = []
+    shown = Table("operators", _COLUMNS, [], title="Operators in a call, from a run apart")
+    for row in table.rows:
+        if row["error"]:
+            continue
+        if loaded_torch() is None:
+            row["ops"] = []
+            continue
+        affordable = int(_RECORDED_NS / max(row["median_ns"], 1))
+        calls = 1 if row["changes_inputs"] else min(max(affordable, 1), _MOST_CALLS)
+        reset()
+        try:
+            profile = record(partial(variants[row["name"]].loop, calls))
+        except HotstepError as error:
+            table.notes.append(f"Operators are not shown, since recording failed: {error}")
+            return
+        except FAILURES as error:
+            table.notes.append(f"`{row['name']}` raised {describe(error)} while being recorded.")
+            continue
+        found = operator_rows(profile, calls)
+        row["ops"] = list(dict.fromkeys(operator["name"] for operator in found))
+        table.beside["operators"] += [{"variant": row["name"], **operator} for operator in found]
+        if found:
+            table.sections = [shown]
+            shown.rows += [{HEADING: row["name"]}, *_dearest(found)]
+        if len(found) > _ROWS_SHOWN:
+            shown.notes.append(
+                f"These are the dearest {_ROWS_SHOWN} of {len(found):,} rows of `{row['name']}`; "
+                "the JSON has all."
+            )
+
+
+def _dearest(rows: list[Row]) -> list[Row]:
+    """A caller's total is no less than its callee's, so what is kept is still a tree."""
+    ranked = sorted(rows, key=lambda row: -(row["total_ns"] or 0))
+    kept = {id(row) for row in ranked[:_ROWS_SHOWN]}
+    return [row | {INDENT: row["depth"]} for row in rows if id(row) in kept]
+
+
+def operator_rows(profile: Profile, calls: int) -> list[Row]:
+    """The operators as a tree, each followed by those it calls, for one of `calls` calls."""
+    nodes = profile.nodes
+    is_operator = profile.is_kind(*OPERATOR_KINDS)
+    caller = nodes.of_parent(nodes.nearest(is_operator))
+    paths: dict[int, tuple[int, ...]] = {NONE: ()}
+    numbers: dict[tuple[tuple[int, ...], str], int] = {}
+    members: dict[tuple[int, ...], list[int]] = {}
+    for node in np.flatnonzero(is_operator).tolist():
+        above = paths[caller[node]]
+        number = numbers.setdefault((above, profile.frame_of(node).name), len(numbers))
+        paths[node] = (*above, number)
+        members.setdefault(paths[node], []).append(node)
+
+    def each_call(total: float) -> int | None:
+        return None if np.isnan(total) else round(total / calls)
+
+    device_ns = nodes.subtree_sums(nodes.device_ns)
+    return [
+        {
+            "depth": len(path) - 1,
+            "name": profile.frame_of(group[0]).name,
+            "calls": _tidy(nodes.calls[group].sum() / calls),
+            "self_ns": each_call(nodes.self_ns[group].sum()),
+            "total_ns": each_call(profile.total_ns[group].sum()),
+            "device_total_ns": each_call(device_ns[group].sum()),
+        }
+        for path, group in sorted(members.items())
+    ]
+
+
+def _tidy(count: float) -> float:
+    return int(count) if count.is_integer() else round(float(count), 3)

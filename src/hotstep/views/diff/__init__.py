@@ -1,0 +1,94 @@
+"""What changed between two profiles, or two sets of repeats, and whether it is more than noise."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from hotstep.errors import HotstepError
+from hotstep.model.merge import merge
+from hotstep.model.profile import Profile
+from hotstep.model.table import Table
+from hotstep.views.attribution import Attribution
+from hotstep.views.diff import comparability
+from hotstep.views.diff.aspects import ASPECTS
+from hotstep.views.diff.changes import changes
+from hotstep.views.diff.screen import screen
+from hotstep.views.diff.side import measure, steps_compared
+from hotstep.views.selection import select
+from hotstep.views.source import run_facts
+
+
+def diff(
+    before: Sequence[Profile],
+    after: Sequence[Profile],
+    by: str | None = None,
+    *,
+    limit: int | None = None,
+    own: Sequence[str] = (),
+    names: tuple[str, str] = ("the profile before", "the profile after"),
+) -> Table:
+    """Each side is one profile, or the ranks of a job, or repeats of either.
+
+    The key columns of a row are those after the change, unless it was removed.
+    """
+    before, after = _repeats(before), _repeats(after)
+    sides = [[Attribution(profile, own) for profile in side] for side in (before, after)]
+    by = _choose(by, sides, names)
+    aspect = ASPECTS[by]
+    per_step = all(steps_compared(profile) for profile in (*before, *after))
+    old, new = (
+        measure(side, aspect.group, per_step=per_step, on_device=aspect.on_device) for side in sides
+    )
+    table = changes(old, new, aspect, per_step)
+    table.beside = {"by": by, **table.beside}
+    table.run = run_facts(after[0]) | {"before": run_facts(before[0])}
+    table.notes = [
+        *comparability.warnings(before, after),
+        *comparability.basis(before, after, per_step),
+        *table.notes,
+        *comparability.own_notes(before, after),
+    ]
+    table = select(table, limit=limit)
+    table.screen = screen(table, aspect.keys, limit)
+    return table
+
+
+def check_name(by: str | None) -> None:
+    if by is not None and by not in ASPECTS:
+        raise HotstepError(f"there is no diff by {by!r}; choose one of {', '.join(ASPECTS)}")
+
+
+def _repeats(profiles: Sequence[Profile]) -> list[Profile]:
+    """One profile a run: the first of each rank make the first run, and so on."""
+    by_rank = defaultdict(list)
+    for profile in profiles:
+        by_rank[profile.run.rank].append(profile)
+    if len({len(repeats) for repeats in by_rank.values()}) > 1:
+        return [merge(profiles)]
+    return [merge(ranks) for ranks in zip(*by_rank.values(), strict=True)]
+
+
+def _choose(by: str | None, sides: list[list[Attribution]], names: tuple[str, str]) -> str:
+    check_name(by)
+
+    def lacks(view: str, side: list[Attribution]) -> str | None:
+        for whose in side:
+            if reason := ASPECTS[view].view.lacks(whose):
+                return reason
+            if not (whose.nodes.self_ns > 0).any() and not whose.has_device:
+                return "it has no times"
+        return None
+
+    old, new = ([view for view in ASPECTS if not lacks(view, side)] for side in sides)
+    common = [view for view in old if view in new]
+    if not common:
+        has = [", ".join(views) or "no times to compare" for views in (old, new)]
+        raise HotstepError(
+            f"no view in common: {names[0]} has {has[0]}, and {names[1]} has {has[1]}; "
+            "record both in the same way"
+        )
+    for name, side in zip(names, sides, strict=True):
+        if by and (reason := lacks(by, side)):
+            raise HotstepError(
+                f"{name}: no diff by {by}, because {reason}; both can give {', '.join(common)}"
+            )
+    return by or common[0]

@@ -1,0 +1,61 @@
+"""The views that profiles can be compared by."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from hotstep.model.frames import Kind, Phase
+from hotstep.model.nodes import NONE
+from hotstep.model.table import Column
+from hotstep.views import functions, kernels, lines, modules, ops
+from hotstep.views.attribution import Attribution
+from hotstep.views.definition import View
+from hotstep.views.diff import matching
+from hotstep.views.grouping import Grouping, by_function, by_kernel, by_line, by_module, by_operator
+
+
+@dataclass(frozen=True)
+class Aspect:
+    view: View
+    keys: list[Column]
+    group: Callable[[Attribution], Grouping]
+    match: Callable[[matching.Matcher], None]
+    on_device: bool = False
+
+
+def _by_module_or_phase(whose: Attribution) -> Grouping:
+    """With rows for the rest of the step, so that a slower loader or optimizer is not missed."""
+    grouping, phase = by_module(whose), whose.nodes.phase
+    thread = whose.nearest(Kind.THREAD)
+    stepping = np.isin(thread, thread[phase != Phase.OTHER])
+    row, labels = grouping.row.copy(), list(grouping.labels)
+    unmarked = {} if whose.in_main.all() else {"process": None}
+    for name, members in {
+        "(garbage collection)": whose.nearest(Kind.GC) != NONE,
+        "(waiting for data)": phase == Phase.DATA,
+        "(optimizer)": phase == Phase.OPTIMIZER,
+        "(outside any module)": stepping,
+    }.items():
+        if (chosen := members & whose.in_main & (row == NONE)).any():
+            row[chosen] = len(labels)
+            labels.append({"path": name, "class": None, **unmarked})
+    return replace(grouping, row=row, labels=labels)
+
+
+def _by_line_with_source(whose: Attribution) -> Grouping:
+    grouping = by_line(whose)
+    labels = [row | {"source": lines.source_line(whose.profile, row)} for row in grouping.labels]
+    return replace(grouping, labels=labels)
+
+
+# Unless one is asked for, the first that both profiles have.
+ASPECTS = {
+    "modules": Aspect(modules.VIEW, modules.KEYS, _by_module_or_phase, matching.modules),
+    "functions": Aspect(functions.VIEW, functions.KEYS, by_function, matching.functions),
+    "ops": Aspect(ops.VIEW, [Column("name", heading="operator")], by_operator, matching.by_name),
+    "kernels": Aspect(
+        kernels.VIEW, [Column("name"), Column("kind")], by_kernel, matching.by_name, on_device=True
+    ),
+    "lines": Aspect(lines.VIEW, [*lines.KEYS, lines.SOURCE], _by_line_with_source, matching.lines),
+}

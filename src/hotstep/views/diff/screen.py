@@ -1,0 +1,59 @@
+"""What people are shown of a diff."""
+
+from dataclasses import replace
+
+from hotstep.model.paths import short_path
+from hotstep.model.table import Column, Row, Table
+from hotstep.model.units import duration
+from hotstep.views.selection import PLACE, for_screen
+
+_UNCHANGED_ROWS = 5
+_WHY = Column("why", "prose")
+_CHANGE = Column("change", "ns")
+_TIMES = ("before_ns", "after_ns", "change", "verdict", "before_device_ns", "after_device_ns")
+
+
+def screen(table: Table, keys: list[Column], limit: int | None) -> Table:
+    named = [key.key for key in keys if key.key not in ("file", "line", "class", "kind")]
+    has_place = any(key.key == "file" for key in keys)
+    if "source" in named and any(row["source"] for row in table.rows):
+        named = ["source"]
+    rows, notes = table.rows, []
+    if limit is None:
+        same = [row for row in rows if row["verdict"] == "same"]
+        hidden = {id(row) for row in same[_UNCHANGED_ROWS:]}
+        rows = [row for row in rows if id(row) not in hidden]
+        if hidden:
+            notes.append(
+                f"Rows that are `same` and not shown: {len(hidden):,}; --limit N shows them."
+            )
+    rows = [row | {"change": _signed(row["change_ns"]), "why": _why(row)} for row in rows]
+    for row in rows:
+        if "source" in row:
+            row["source"] = row["source"] or row["function"]
+    whole = replace(table, columns=[*table.columns, _CHANGE, _WHY], rows=rows)
+    shown = [*named, "process", *_TIMES, *[PLACE.key] * has_place, _WHY.key]
+    narrowed = for_screen(whole, shown, limit=limit)
+    narrowed.notes += notes
+    return narrowed
+
+
+def _signed(ns: int | None) -> str | None:
+    return None if ns is None else f"{'+' if ns > 0 else ''}{duration(ns)}"
+
+
+def _why(row: Row) -> str | None:
+    parts = [row["cause"]] if row["cause"] else []
+    old, new = row["before_calls"], row["after_calls"]
+    if None not in (old, new) and old != new and row["verdict"] != "same":
+        parts.append(f"{old:,} to {new:,} calls, {_signed(row['from_calls_ns'])} of the change")
+    if row["moved_from"]:
+        parts.append(f"moved from {short_path(row['moved_from'])}")
+    return "; ".join(parts) or None
+
+
+def for_review(table: Table) -> Table:
+    """The screenful as a table of its own, since a pull request has no room for every row."""
+    shown = table.screen or table
+    notes = [*shown.notes, *table.notes] if table.screen else table.notes
+    return replace(table, columns=shown.columns, rows=shown.rows, notes=notes, screen=None)
