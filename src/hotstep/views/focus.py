@@ -11,6 +11,7 @@ from hotstep.views.attribution import Attribution, at, holds
 from hotstep.views.definition import Options
 from hotstep.views.grouping import describe, group
 from hotstep.views.rows import CALLS, DEVICE, NODE_KEYS, SELF, TOTAL, largest_first, tabulate
+from hotstep.views.samples import SAMPLE_KEYS, sample_measures
 from hotstep.views.selection import SCREEN_ROWS, for_screen
 
 _RELATIONS = ("caller", "focus", "callee")  # a row's depth is its relation's place here
@@ -56,7 +57,9 @@ def _related(whose: Attribution, relation: str, chosen: Mask, frame: Indices) ->
         TOTAL: rows.sum(nodes.cumulative_ns),
         DEVICE: rows.sum(nodes.device_cumulative_ns if whose.has_device else whose.device_ns),
     }
-    order = largest_first(measures[TOTAL], measures[CALLS])
+    samples = sample_measures(whose.profile, rows)
+    order = largest_first(measures[TOTAL], *reversed(samples.values()), measures[CALLS])
+    measures |= samples
     return tabulate("tree", [*NODE_KEYS, Column("relation")], rows.labels, measures, order)
 
 
@@ -81,7 +84,7 @@ def _matches(whose: Attribution, wanted: str) -> list[int]:
 
 
 def screen(table: Table, options: Options) -> Table:
-    keys = ("name", "process", "calls", "self_ns", "total_ns", "device_ns", "place")
+    keys = ("name", "process", "calls", "self_ns", "total_ns", "device_ns", *SAMPLE_KEYS, "place")
     if options.reorders:
         return for_screen(table, ("relation", *keys), limit=options.limit)
     shown = for_screen(table, keys, limit=len(table.rows))

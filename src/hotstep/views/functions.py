@@ -8,13 +8,14 @@ from hotstep.views.attribution import Attribution
 from hotstep.views.definition import Options, View
 from hotstep.views.grouping import by_function
 from hotstep.views.rows import CALLS, PLACE_KEYS, SELF, TOTAL, divide, largest_first, tabulate
+from hotstep.views.samples import SAMPLE_KEYS, is_sampled, sample_measures
 from hotstep.views.selection import for_screen
 from hotstep.views.source import is_recording, sees_everything, source_name
 
 KEYS = [Column("name", heading="function"), *PLACE_KEYS]
 _SHOWN = (
     *("name", "process", "calls", "self_ns", "self_per_call_ns", "total_ns"),
-    *("total_per_call_ns", "op_ns", "place"),
+    *("total_per_call_ns", "op_ns", *SAMPLE_KEYS, "place"),
 )
 
 
@@ -34,9 +35,9 @@ def build(whose: Attribution, options: Options) -> Table:
         Column("self_per_call_ns", "ns", "self/call"): divide(self_ns, calls),
         Column("total_per_call_ns", "ns", "total/call"): divide(total_ns, primitive_calls),
     }
-    table = tabulate(
-        "functions", KEYS, functions.labels, measures, largest_first(self_ns, total_ns)
-    )
+    samples = sample_measures(profile, functions)
+    order = largest_first(self_ns, total_ns, *samples.values())
+    table = tabulate("functions", KEYS, functions.labels, measures | samples, order)
     if profile.is_kind(Kind.GC).any():
         table.notes.append("Garbage collection has a row, and is in no function's self time.")
     return table
@@ -50,7 +51,8 @@ def lacks(whose: Attribution) -> str | None:
             sees_everything(profile) and not is_recording(profile)
         )
         return f"this {source_name(profile)} has no Python frames{hint}"
-    if not (functions & ((nodes.calls > 0) | (nodes.cumulative_ns > 0))).any():
+    timed = functions & ((nodes.calls > 0) | (nodes.cumulative_ns > 0))
+    if not (timed.any() or is_sampled(profile)):
         return f"this {source_name(profile)} has no times or calls of functions"
     return None
 

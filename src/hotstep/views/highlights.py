@@ -18,6 +18,7 @@ from hotstep.views.grouping import (
 )
 from hotstep.views.lines import SOURCE, source_line
 from hotstep.views.rows import BACKWARD, CALLS, DEVICE, FORWARD, SELF, largest_first, tabulate
+from hotstep.views.samples import SELF_SAMPLES, is_sampled
 from hotstep.views.selection import PLACE
 from hotstep.views.steady import steady_nodes
 
@@ -90,6 +91,8 @@ class _Dearest:
     def _named(self, view: str, heading: str, rows: Grouping, device_ns: Measures) -> Table:
         measures = {CALLS: rows.count(self._calls), SELF: rows.sum(self._self_ns)}
         measures[DEVICE] = rows.sum(device_ns)
+        if is_sampled(self._whose.profile):
+            measures[SELF_SAMPLES] = rows.sum(self._whose.nodes.stack_samples)
         table = self._table(view, [Column("name", heading=heading)], rows, measures)
         for row in table.rows:
             if row["calls"] == 0:  # less than once a step
@@ -100,7 +103,7 @@ class _Dearest:
         self, view: str, keys: list[Column], rows: Grouping, measures: dict[Column, Measures]
     ) -> Table:
         host = [v for column, v in measures.items() if column.unit == "ns" and column != DEVICE]
-        cost = np.fmax(np.nansum(host, axis=0), measures[DEVICE])
+        cost = measures.get(SELF_SAMPLES, np.fmax(np.nansum(host, axis=0), measures[DEVICE]))
         order = largest_first(cost, keep=cost > 0)[: self._rows]
         keys = [replace(keys[0], heading=f"{keys[0].heading}, {self._scope}")]
         table = tabulate(view, keys, rows.labels, measures, order)

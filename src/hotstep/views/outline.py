@@ -1,6 +1,6 @@
 """As much of the tree as fits a screen."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from hotstep.model.table import INDENT, Column, Row, Table
 from hotstep.model.units import counted
 from hotstep.views.attribution import Attribution
 from hotstep.views.rows import CALLS, DEVICE, SELF, TOTAL, whole
+from hotstep.views.samples import SELF_SAMPLES, TOTAL_SAMPLES, is_sampled
 
 _MOST_ROWS = 50
 _SHARES = (0.005, 0.01, 0.02, 0.05, 0.1, 0.2)  # the first that leaves few enough rows is used
@@ -43,6 +44,8 @@ def outline(whose: Attribution) -> Table:
         note += f", and the last {counted(len(rows) - _MOST_ROWS, 'row')}"
     note += ". --focus NAME shows one function, and --limit N or --format json the tree as it is."
     columns = [Column("name"), CALLS, SELF, TOTAL, DEVICE]
+    if is_sampled(whose.profile):
+        columns[2:4] = replace(SELF_SAMPLES, key=SELF.key), replace(TOTAL_SAMPLES, key=TOTAL.key)
     return Table("tree", columns, rows[:_MOST_ROWS], [note])
 
 
@@ -55,12 +58,13 @@ def _branches(whose: Attribution) -> tuple[list[_Branch], bool]:
         distinct, which = np.unique((above << 32) + nodes.frame[level], return_inverse=True)
         merged[level] = size + which
         size += len(distinct)
-    columns = nodes.calls, nodes.self_ns, profile.total_ns, nodes.subtree_sums(whose.device_ns)
+    own = nodes.stack_samples if is_sampled(profile) else nodes.self_ns
+    columns = nodes.calls, own, nodes.subtree_sums(own), nodes.subtree_sums(whose.device_ns)
     calls, self_ns, total_ns, device_ns = (np.bincount(merged, c, size) for c in columns)
     # Importing torch takes longer than many a short run, and would crowd everything else out.
     once = profile.is_kind(Kind.IMPORT, Kind.COMPILE)
     weight = np.fmax(
-        total_ns / max(np.nansum(nodes.self_ns[whose.in_main & ~once]), 1),
+        total_ns / max(np.nansum(own[whose.in_main & ~once]), 1),
         device_ns / max(np.nansum(whose.device_ns), 1),
     )
     branches: dict[int, _Branch] = {}

@@ -12,11 +12,12 @@ from hotstep.views.definition import Options, View
 from hotstep.views.grouping import describe, process_name
 from hotstep.views.outline import outline
 from hotstep.views.rows import CALLS, DEVICE, NODE_KEYS, SELF, TOTAL, tabulate
+from hotstep.views.samples import SAMPLE_KEYS, TOTAL_SAMPLES, is_sampled, sample_measures
 from hotstep.views.selection import for_screen
 from hotstep.views.source import source_name
 
 _HEADINGS = (Kind.PROCESS, Kind.THREAD, Kind.GROUP, Kind.SCRIPT)
-_SHOWN = ("name", "process", "calls", "self_ns", "total_ns", "device_ns", "place")
+_SHOWN = ("name", "process", "calls", "self_ns", "total_ns", "device_ns", *SAMPLE_KEYS, "place")
 
 
 def build(whose: Attribution, options: Options) -> Table:
@@ -26,7 +27,8 @@ def build(whose: Attribution, options: Options) -> Table:
     total_ns = profile.total_ns
     device_ns = nodes.subtree_sums(whose.device_ns)
     calls, self_ns = np.where(profile.is_kind(*_HEADINGS), np.nan, nodes.calls), nodes.self_ns
-    weight = np.fmax(total_ns, device_ns)
+    samples = sample_measures(profile)
+    weight = samples.get(TOTAL_SAMPLES, np.fmax(total_ns, device_ns))
     if profile.flat:
         device_ns = np.where(whose.has_device, nodes.device_cumulative_ns, np.nan)
         # A caller or a printed frame is only a heading: the table gave it no numbers.
@@ -44,7 +46,7 @@ def build(whose: Attribution, options: Options) -> Table:
         for label, worker in zip(labels, whose.worker.tolist(), strict=True):
             label["process"] = process_name(whose, worker)
         weight = np.where((nodes.parent == NONE) & whose.in_main, np.inf, weight)
-    measures = {CALLS: calls, SELF: self_ns, TOTAL: total_ns, DEVICE: device_ns}
+    measures = {CALLS: calls, SELF: self_ns, TOTAL: total_ns, DEVICE: device_ns, **samples}
     measures[Column("call_line", "number", "called at")] = np.where(nodes.line, nodes.line, np.nan)
     return tabulate("tree", NODE_KEYS, labels, measures, _preorder(nodes, weight))
 
@@ -69,7 +71,8 @@ def lacks(whose: Attribution) -> str | None:
         return f"this {source_name(profile)} has no calls"
     if profile.flat and not (listed & whose.nodes.of_parent(listed, False)).any():
         return f"this {source_name(profile)} does not say what called what"
-    if not ((whose.nodes.self_ns > 0).any() or profile.is_kind(*DEVICE_KINDS).any()):
+    timed = (whose.nodes.self_ns > 0).any() or profile.is_kind(*DEVICE_KINDS).any()
+    if not (timed or is_sampled(profile)):
         return f"this {source_name(profile)} has no times"
     return None
 
