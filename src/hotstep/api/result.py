@@ -66,6 +66,10 @@ class Profile:
         """Kernels and copies on the device."""
         return self.view("kernels", **options)
 
+    def ranks(self, **options: Unpack[ViewOptions]) -> Table:
+        """Each rank's work apart from its waiting, and which rank the others wait for."""
+        return self.view("ranks", **options)
+
     def view(self, name: str, **options: Any) -> Table:
         """The view of this name."""
         path = shlex.join(map(os.fspath, self._paths)) or None

@@ -19,6 +19,7 @@ from hotstep.model.profile import Profile
 READERS = (
     "hotstep_file",
     "cprofile_dump",
+    "trace",
     "speedscope",
     "text",  # last: it takes whatever is not binary
 )

@@ -18,6 +18,10 @@ MAX_TEXT_NODES = 1_000_000  # in a file of stacks or a cProfile dump
 MAX_ROWS = 200_000  # in a printed table
 MAX_LINE_LENGTH = 16 * MEGABYTE
 MAX_DEPTH = 10_000
+MAX_MODULE_DEPTH = 500  # in a trace
+MAX_EVENTS = 200_000_000  # in a trace
+MAX_EVENT_BYTES = 16 * MEGABYTE  # one event of a trace, or the metadata around them
+MAX_THREADS = 10_000  # in a trace, with the device's streams
 MAX_PROFILES = 1_000  # in one text
 MAX_NUMBER = 2**63  # a count, or a time in nanoseconds: 292 years
 

@@ -11,13 +11,15 @@ import numpy as np
 from hotstep.errors import HotstepError
 from hotstep.model.frames import MAIN_PROCESS, Frame, Kind
 from hotstep.model.merge_notes import merge_notes, notes_by_rank
+from hotstep.model.nodes import MEASURE_COLUMNS
 from hotstep.model.profile import Profile
 from hotstep.model.ranks import pooled, ranks_of
 from hotstep.model.run import Device, Rank, Run
 from hotstep.model.steps import PHASE_COLUMNS, Steps
 from hotstep.model.summing import Part, Sum
 
-_STEP_COUNTS = ("steps", "recorded_steps", "steady_steps")
+# Ranks run side by side, so only their amounts add up.
+_LENGTHS = ("wall_ns", "steps", "recorded_steps", "steady_steps", "device_steps")
 _AMOUNTS = ("samples", "recorded_samples", "overhead_ns")
 _STEP_COLUMNS = tuple(field.name for field in fields(Steps))
 _SAMPLES_KEPT = 64
@@ -50,12 +52,11 @@ def merge(profiles: Iterable[Profile]) -> Profile:
         merged = total.result(weights, sample_blocks=min(seen.values()))
     runs = [part.run for part in parts]
     means = [weight / len(seen) for weight in weights]
+    counts: dict[str, Any] = {name: _weighed(runs, name, means) for name in _LENGTHS}
+    counts |= {name: _weighed(runs, name, weights) for name in _AMOUNTS}
     run = replace(
         merged.run,
-        **{
-            name: _weighed(runs, name, means) for name in (*_STEP_COUNTS, "wall_ns", "device_steps")
-        },
-        **{name: _weighed(runs, name, weights) for name in _AMOUNTS},
+        **counts,
         rank=first.run.rank if len(seen) == 1 else None,
         finished=all(run.finished for run in runs),
     )
@@ -75,19 +76,30 @@ def add_workers(parent: Profile, workers: Iterable[tuple[str, Profile]]) -> Prof
 
     Steps, wall time and the other facts of the run stay the parent's.
     """
+    notes = list(parent.notes)
     with Sum(unmeasured_is_zero=True) as total:
         total.add(parent, sample_block=0)
         for name, worker in workers:
             main, root = Frame(Kind.PROCESS, MAIN_PROCESS), Frame(Kind.PROCESS, name)
             frames = [root if frame == main else frame for frame in worker.frames]
-            total.add(Profile(worker.run, frames, worker.nodes, **_tables(worker)))
+            tables = worker.modules, worker.shapes
+            total.add(Profile(worker.run, frames, worker.nodes, *tables, sources=worker.sources))
+            if not worker.run.finished:
+                notes.append(f"A {name} had not finished, so its last calls are missing.")
         if len(total.parts) == 1:
             return parent
         merged = total.result([1] * len(total.parts))
+    lacking = set(MEASURE_COLUMNS) - set(total.parts[0].measured)
+    unmeasured: dict[str, Any] = {name: np.full(len(merged.nodes), np.nan) for name in lacking}
     return replace(
-        merged, run=parent.run, steps=parent.steps, device=parent.device, ranks=parent.ranks,
-        notes=parent.notes,
-    )  # fmt: skip
+        merged,
+        run=parent.run,
+        nodes=replace(merged.nodes, **unmeasured),
+        steps=parent.steps,
+        device=parent.device,
+        ranks=parent.ranks,
+        notes=list(dict.fromkeys(notes)),
+    )
 
 
 def join_windows(windows: Sequence[Profile]) -> Profile:
@@ -100,7 +112,7 @@ def join_windows(windows: Sequence[Profile]) -> Profile:
         merged = total.result([1] * len(windows), sample_blocks=len(windows))
     runs = [window.run for window in windows]
     sums: dict[str, Any] = {}
-    for name in (*_STEP_COUNTS, *_AMOUNTS, "wall_ns", "device_steps"):
+    for name in (*_LENGTHS, *_AMOUNTS):
         known = [value for run in runs if (value := getattr(run, name)) is not None]
         sums[name] = sum(known) if known else None
     ranks = [rank for window in windows for rank in window.ranks]
@@ -115,10 +127,6 @@ def join_windows(windows: Sequence[Profile]) -> Profile:
         ranks=[pooled(ranks)] if ranks else [],
         notes=list(dict.fromkeys(note for window in windows for note in window.notes)),
     )
-
-
-def _tables(worker: Profile) -> dict[str, Any]:
-    return {name: getattr(worker, name) for name in ("modules", "shapes", "sources")}
 
 
 def _weighed(runs: list[Run], name: str, weights: list[float]) -> int | None:

@@ -73,10 +73,7 @@ class Nodes:
 
     def nearest(self, wanted: Mask) -> Indices:
         """For each node, itself or its closest ancestor that is wanted; NONE if there is none."""
-        found = np.where(wanted, np.arange(len(self)), NONE).astype(np.int32)
-        for level in self.levels[1:]:
-            found[level] = np.where(wanted[level], level, found[self.parent[level]])
-        return found
+        return nearest(self.parent, self.levels, wanted)
 
     def of_parent(self, values: NDArray[_Scalar], at_root: Any = NONE) -> NDArray[_Scalar]:
         """For each node, its parent's value."""
@@ -111,6 +108,13 @@ def levels_of(depth: Indices) -> list[NDArray[np.intp]]:
     counts = np.bincount(depth)
     narrow = depth.astype(np.uint16) if len(counts) < 1 << 16 else depth  # sorts by radix
     return np.split(np.argsort(narrow, kind="stable"), np.cumsum(counts)[:-1])
+
+
+def nearest(parent: Indices, levels: list[NDArray[np.intp]], wanted: Mask) -> Indices:
+    found = np.where(wanted, np.arange(len(parent), dtype=np.int32), NONE).astype(np.int32)
+    for level in levels[1:]:
+        found[level] = np.where(wanted[level], level, found[parent[level]])
+    return found
 
 
 KEY_COLUMNS = ("parent", "frame", "line", "module", "origin", "shapes", "phase", "folded")

@@ -121,15 +121,16 @@ def _error(rank: Rank) -> float:
 def _blocked(profile: Profile) -> Mask:
     """The nodes whose own host time goes to collectives."""
     nodes, frames = profile.nodes, profile.frames
-    blocked = nodes.nearest(_of_frames(profile, [_is_collective(f) for f in frames])) != NONE
+    blocked: Mask = nodes.nearest(_of_frames(profile, [_is_collective(f) for f in frames])) != NONE
     if not blocked.any():
         return blocked
     # DDP's reducer starts collectives from backward nodes, and waits after the last of those.
-    engine = _of_frames(profile, ["run_backward" in frame.name for frame in frames])
-    above_backward = np.zeros(len(nodes), bool)
+    engine = _of_frames(
+        profile, [f.kind == Kind.BUILTIN and "run_backward" in f.name for f in frames]
+    )
     reducing = nodes.nearest(engine)[blocked & (nodes.phase == Phase.BACKWARD)]
-    above_backward[reducing[reducing != NONE]] = True
-    return blocked | (above_backward & profile.is_kind(Kind.BUILTIN))
+    blocked[reducing[reducing != NONE]] = True
+    return blocked
 
 
 def _is_collective(frame: Frame) -> bool:

@@ -6,7 +6,7 @@ import numpy as np
 
 from hotstep.model.frames import Frame
 from hotstep.model.nodes import KEY_COLUMNS, Indices
-from hotstep.model.paths import number_in_order, path_hashes, renumbered
+from hotstep.model.identity import number_in_order, path_hashes, renumbered
 from hotstep.model.profile import Profile
 from hotstep.model.run import Module, in_tree_order
 

@@ -23,6 +23,7 @@ VIEWS = {
     "tree": "the calling-context tree",
     "steps": "each step, by phase",
     "kernels": "kernels and copies on the device",
+    "ranks": "each rank's work and waiting, and the straggler",
 }
 
 VIEW_FOR_OPTION = {"stack": "ops", "shapes": "ops", "focus": "tree"}

@@ -1,0 +1,92 @@
+"""Ties each backward call to the forward operator that made its autograd node."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hotstep.formats.trace.calls import Calls
+from hotstep.formats.trace.events import Events, Numbers
+from hotstep.model.frames import BACKWARD_PREFIX, Kind
+from hotstep.model.nodes import NONE, Indices, Mask
+
+Positions = NDArray[np.intp]
+
+_THREADS_TRIED = 64
+_AFFIXES = re.compile(r"^.*::|Backward\d*$|_")
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """One entry a call."""
+
+    origin: Indices  # of a BACKWARD call, or NONE
+    records: Mask  # an operator that ran while autograd was recording
+    made_node: Mask
+
+
+def link_backward(events: Events, calls: Calls) -> Graph:
+    sequence = calls.of_events(events.sequence).astype(np.int64)
+    made_on = calls.of_events(events.forward_thread)
+    is_backward = calls.kind == Kind.BACKWARD
+    # In some versions only the node has the number, and not the call that wraps it.
+    inner = np.flatnonzero((made_on > 0) & is_backward[calls.parent] & ~is_backward)
+    inner = inner[sequence[calls.parent[inner]] < 0]
+    sequence[calls.parent[inner]], made_on[calls.parent[inner]] = sequence[inner], made_on[inner]
+    records = (sequence >= 0) & (made_on <= 0) & (calls.kind == Kind.OPERATOR)
+    forward, backward = np.flatnonzero(records), np.flatnonzero(is_backward & (sequence >= 0))
+    threads = np.split(forward, np.flatnonzero(np.diff(calls.thread[forward])) + 1)
+    threads = sorted((own for own in threads if len(own)), key=len, reverse=True)
+
+    origin = np.full(len(calls), NONE, np.int32)
+    for thread_id in np.unique(made_on[backward])[:_THREADS_TRIED] if threads else ():
+        nodes = backward[made_on[backward] == thread_id]
+        choices = [_last_before(calls, sequence, own, nodes) for own in threads[:_THREADS_TRIED]]
+        origin[nodes] = choices[0] if len(choices) == 1 else _likeliest(calls, nodes, choices)
+    made_node = np.zeros(len(calls), bool)
+    made_node[origin[origin != NONE]] = True
+    for own in threads:
+        made_node[own[:-1][np.diff(sequence[own]) > 0]] = True
+    _charge_accumulation(calls, origin, np.flatnonzero(is_backward))
+    return Graph(origin, records, made_node)
+
+
+def _last_before(calls: Calls, sequence: Numbers, forward: Positions, nodes: Positions) -> Indices:
+    """Several operators report one number, and the last of them made the node."""
+    numbers, number = np.unique(sequence[forward], return_inverse=True)
+    keys = np.sort(number * len(forward) + np.arange(len(forward)))
+    earlier = np.searchsorted(calls.start[forward], calls.start[nodes], side="right")
+    wanted = np.searchsorted(numbers, sequence[nodes]) * len(forward) + earlier
+    at = np.searchsorted(keys, wanted) - 1
+    found = forward[keys[at] % len(forward)]
+    matched = (at >= 0) & (sequence[found] == sequence[nodes])
+    return np.where(matched, found, NONE).astype(np.int32)
+
+
+def _likeliest(calls: Calls, nodes: Positions, choices: list[Indices]) -> Indices:
+    """Each thread counts from 0, and a trace does not say which one a `Fwd thread id` means.
+
+    It is the one whose operators are named like the nodes, as aten::addmm is like AddmmBackward0.
+    """
+    stems: dict[str, int] = {}
+    names = (frame.name.removeprefix(BACKWARD_PREFIX)[-100:] for frame in calls.frames)
+    stem = np.array(
+        [stems.setdefault(_AFFIXES.sub("", name).lower(), len(stems)) for name in names]
+    )
+
+    def score(found: Indices) -> tuple[int, int]:
+        alike = stem[calls.frame[found]] == stem[calls.frame[nodes]]
+        return int((alike & (found != NONE)).sum()), int((found != NONE).sum())
+
+    return max(choices, key=score)
+
+
+def _charge_accumulation(calls: Calls, origin: Indices, backward: Positions) -> None:
+    """AccumulateGrad has no number, but runs straight after the node that gave it a gradient."""
+    accumulates = calls.where(lambda frame: frame.name.endswith("::AccumulateGrad"))[backward]
+    by_parent = np.argsort(calls.parent[backward], kind="stable")
+    backward, accumulates = backward[by_parent], accumulates[by_parent]
+    giver = backward[np.maximum.accumulate(np.where(accumulates, 0, np.arange(len(backward))))]
+    charged = accumulates & (calls.parent[giver] == calls.parent[backward])
+    origin[backward[charged]] = origin[giver[charged]]

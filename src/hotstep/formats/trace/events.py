@@ -1,0 +1,223 @@
+"""A trace's spans of work, as columns."""
+
+import re
+from collections import Counter
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from operator import attrgetter
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hotstep.formats import limits
+from hotstep.formats.source import Source
+from hotstep.formats.trace.names import NOT_WORK, frame_of
+from hotstep.formats.trace.scanning import NO_ARGUMENTS, Event, Scanner
+from hotstep.formats.trace.times import Times, from_doubles, from_texts
+from hotstep.model.frames import Frame, Kind
+from hotstep.model.nodes import NONE, Indices
+from hotstep.model.units import counted
+
+Numbers = NDArray[np.signedinteger[Any]]
+_Key = TypeVar("_Key", bound=Hashable)
+
+_NUMBERS = ("correlation", "external_id", "record_function_id", "sequence", "forward_thread")
+_OLDER_HOST, _OLDER_DEVICE = "CPU functions", "CUDA functions"
+_OLDER_BACKWARD = re.compile(
+    r".*Backward\d*|torch::autograd::(AccumulateGrad|CopySlices|CppNode.*)"
+)
+
+
+class Thread(NamedTuple):
+    process: str
+    id: str
+    name: str  # empty if the trace gives none
+
+
+@dataclass(frozen=True, eq=False)
+class Events:
+    """One entry a span, in the order of the file. An id that the event lacks is NONE."""
+
+    frame: Indices  # into frames
+    thread: Indices  # into threads, of which a device's streams are some
+    start: Times
+    end: Times
+    correlation: Numbers  # shared by a launch and what it launched
+    external_id: Numbers  # rises in the order in which operators started
+    record_function_id: Numbers  # RecordFunction's handle
+    sequence: Numbers  # of the autograd node that is made or run
+    forward_thread: Numbers  # above 0 when an autograd node is run
+    shapes: Indices  # into shape_texts
+    call_stack: Indices  # into call_stacks
+    frames: list[Frame]
+    threads: list[Thread]
+    shape_texts: list[str]
+    call_stacks: list[str]
+    metadata: bytes  # the text around the list of events
+    notes: list[str]
+
+    @cached_property
+    def kind(self) -> NDArray[np.int8]:
+        return np.array([frame.kind for frame in self.frames], np.int8)[self.frame]
+
+
+class _Numbering(dict[_Key, int], Generic[_Key]):
+    """Numbers keys as they are first seen. A known key is looked up with no Python call."""
+
+    def __missing__(self, key: _Key) -> int:
+        number = self[key] = len(self)
+        return number
+
+    def of(self, keys: Iterable[_Key], count: int) -> Indices:
+        return np.fromiter(map(self.__getitem__, keys), np.int32, count)
+
+
+def read_events(source: Source) -> Events:
+    scanner, columns = Scanner(source), _Columns()
+    for batch in scanner:
+        try:
+            columns.add(batch)
+        except limits.LimitExceeded:
+            raise
+        except ValueError as error:
+            raise scanner.error(f"in the events from here on, {error}") from None
+    events = columns.finish(scanner.metadata)
+    if events is None:
+        if scanner.cut_short:
+            raise scanner.error("the trace is cut off before its first whole call")
+        raise source.error(
+            "the trace holds no operator, Python call or device activity of torch.profiler's",
+            "check that it is torch.profiler's, and that its schedule reached an active step",
+        )
+    if scanner.repaired:
+        faults = ", ".join(sorted(scanner.faults))
+        events.notes.append(
+            f"Repaired invalid JSON in {counted(scanner.repaired, 'event')}: {faults}."
+        )
+    if scanner.cut_short:
+        events.notes.append(
+            f"The trace is cut off after {counted(len(events.start), 'call')}, so totals are too "
+            "low. Its parts are written one after another, and whole parts may be missing."
+        )
+    return events
+
+
+class _Columns:
+    def __init__(self) -> None:
+        self._names: _Numbering[tuple[str | None, str | None]] = _Numbering()
+        self._threads: _Numbering[tuple[object, object]] = _Numbering()
+        self._shapes = _Numbering({b"": 0})
+        self._stacks = _Numbering({"": 0})
+        self._thread_names: dict[tuple[str, str], str] = {}
+        self._pieces: dict[str, list[NDArray[Any]]] = {}
+        self._count = self._endless = 0
+
+    def add(self, batch: list[Event]) -> None:
+        self._count += len(batch)
+        limits.require_at_most(self._count, limits.MAX_EVENTS, "events")
+        for event in [event for event in batch if event.name == "thread_name"]:
+            if event.args and isinstance(event.args.name, str):
+                self._thread_names[str(event.pid), str(event.tid)] = event.args.name
+        spans = [event for event in batch if event.ph == "X"]
+        if not (count := len(spans)):
+            return
+        arguments = [event.args or NO_ARGUMENTS for event in spans]
+        start = from_texts([event.ts for event in spans])
+        duration = np.array([event.dur for event in spans], np.float64)
+        endless = ~(duration >= 0)
+        self._endless += int(endless.sum())
+        duration[endless] = 0
+        shapes = [bytes(s) if (s := a.shapes or a.older_shapes) else b"" for a in arguments]
+        columns = {
+            "frame": self._names.of(map(attrgetter("cat", "name"), spans), count),
+            "thread": self._threads.of(map(attrgetter("pid", "tid"), spans), count),
+            "start": start,
+            "end": start + from_doubles(duration),
+            "shapes": self._shapes.of(shapes, count) - 1,
+            "call_stack": self._stacks.of([a.call_stack for a in arguments], count) - 1,
+        } | {name: _numbers(list(map(attrgetter(name), arguments))) for name in _NUMBERS}
+        for name, column in columns.items():
+            self._pieces.setdefault(name, []).append(column)
+        limits.require_at_most(len(self._names), limits.MAX_NODES, "different names")
+        limits.require_at_most(len(self._threads), limits.MAX_THREADS, "threads and streams")
+
+    def finish(self, metadata: bytes) -> Events | None:
+        """None if there is no work among the events."""
+        if not self._pieces:
+            return None
+        names = [(category or "", name or "") for category, name in self._names]
+        longest = max(len(name) for _, name in names)
+        limits.require_at_most(longest, limits.MAX_NAME_LENGTH, "characters in one name")
+        name, thread = self._take("frame"), self._take("thread")
+        ids: _Numbering[tuple[str, str]] = _Numbering()  # 7 and "7" are one thread
+        thread = ids.of(((str(p), str(t)) for p, t in self._threads), len(self._threads))[thread]
+        threads = [Thread(*pair, self._thread_names.get(pair, "")) for pair in ids]
+        meanings = [frame_of(*pair) for pair in names]
+        older_host = np.array([entry.process == _OLDER_HOST for entry in threads])[thread]
+        has_category = np.array([bool(category) for category, _ in names])[name]
+        known = np.array([frame is not None for frame in meanings])[name]
+        kept = known & (has_category | older_host)
+        if not kept.any():
+            return None
+        columns = {column: self._take(column)[kept] for column in list(self._pieces)}
+        _mark_older_backward(meanings, name[kept][columns["forward_thread"] > 0])
+        frames: _Numbering[Frame] = _Numbering()
+        numbers = np.array([NONE if f is None else frames[f] for f in meanings], np.int32)
+        notes = _left_out(names, np.bincount(name[~kept], minlength=len(names)), threads)
+        if self._endless:
+            notes.append(f"{counted(self._endless, 'event')} had no valid duration, and got 0.")
+        return Events(
+            frame=numbers[name[kept]],
+            thread=thread[kept],
+            **columns,
+            frames=list(frames),
+            threads=threads,
+            shape_texts=[_tidy(text) for text in self._shapes][1:],
+            call_stacks=list(self._stacks)[1:],
+            metadata=metadata,
+            notes=notes,
+        )
+
+    def _take(self, column: str) -> NDArray[Any]:
+        return np.concatenate(self._pieces.pop(column))
+
+
+def _numbers(values: list[int]) -> Numbers:
+    """In the narrowest type that holds them, since most events have none of these ids."""
+    try:
+        numbers = np.array(values, np.int64)
+    except OverflowError:
+        numbers = np.array([value if abs(value) < 1 << 63 else NONE for value in values], np.int64)
+    return numbers.astype(np.min_scalar_type(-int(np.abs(numbers).max()) - 1))
+
+
+def _mark_older_backward(meanings: list[Frame | None], ran_nodes: Indices) -> None:
+    """Before torch 1.10 nothing wrapped an autograd node, so the node itself stands for that."""
+    if any(frame and frame.kind == Kind.BACKWARD for frame in meanings):
+        return
+    ran = set(np.unique(ran_nodes).tolist())
+    for index, frame in enumerate(meanings):
+        is_node = frame and (index in ran or _OLDER_BACKWARD.fullmatch(frame.name))
+        if frame and frame.kind == Kind.OPERATOR and is_node:
+            meanings[index] = Frame(Kind.BACKWARD, frame.name)
+
+
+def _left_out(names: list[tuple[str, str]], counts: Numbers, threads: list[Thread]) -> list[str]:
+    unknown: Counter[str] = Counter()
+    for index in np.flatnonzero(counts):
+        if (category := names[index][0]).lower() not in NOT_WORK:
+            unknown[category[:40] or "none"] += int(counts[index])
+    notes = []
+    if any(thread.process == _OLDER_DEVICE for thread in threads):
+        del unknown["none"]
+        notes.append("Left out the older profiler's CUDA times, which are not those of kernels.")
+    if unknown:
+        listed = ", ".join(category for category, _ in unknown.most_common(5))
+        notes.append(f"Left out {counted(unknown.total(), 'event')} of unknown category: {listed}.")
+    return notes
+
+
+def _tidy(shapes: bytes) -> str:
+    return b"".join(shapes.split()).replace(b",", b", ").decode(errors="replace")

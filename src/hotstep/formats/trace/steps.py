@@ -1,0 +1,144 @@
+"""Finds the steps of a trace, and divides each among the phases."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from hotstep.formats.trace.calls import Calls
+from hotstep.formats.trace.device import exposed_time
+from hotstep.formats.trace.events import Events
+from hotstep.formats.trace.names import STEP_PREFIX
+from hotstep.formats.trace.phases import OPTIMIZER_STEP
+from hotstep.formats.trace.times import Times
+from hotstep.model.frames import OPERATOR_KINDS, Kind, Phase
+from hotstep.model.nodes import NONE, Indices, Mask, Measures
+from hotstep.model.steps import PHASE_COLUMNS, Steps
+
+
+@dataclass(frozen=True, eq=False)
+class Windows:
+    """When each step ran. They are in order, and do not overlap."""
+
+    start: Times
+    end: Times
+    warmup: Mask
+    thread: int  # the one that takes the steps
+    notes: list[str]
+
+    def __len__(self) -> int:
+        return len(self.start)
+
+    def holding(self, times: Times) -> Indices:
+        """The step at each time, or NONE."""
+        step = np.searchsorted(self.start, times, side="right") - 1
+        return np.where(times < np.append(self.end, 0)[step], step, NONE).astype(np.int32)
+
+
+def find_windows(events: Events, calls: Calls, phase: Indices) -> Windows:
+    marks = calls.where(lambda f: f.kind == Kind.LABEL and f.name.startswith(STEP_PREFIX))
+    if marks.any():
+        windows = _from_marks(events, calls, _of_one_thread(calls, marks))
+    else:
+        updates = calls.where(lambda frame: frame.name.startswith(OPTIMIZER_STEP))
+        windows = _from_optimizer(calls, phase, _of_one_thread(calls, updates))
+    compiles = calls.where(lambda f: "(dynamo_timed)" in f.name or "compile_inner" in f.name)
+    compiling = windows.holding(calls.start[compiles])
+    windows.warmup[compiling[compiling != NONE]] = True
+    return windows
+
+
+def _of_one_thread(calls: Calls, chosen: Mask) -> Indices:
+    thread = np.bincount(calls.thread[chosen], minlength=1).argmax()
+    return np.flatnonzero(chosen & (calls.thread == thread)).astype(np.int32)
+
+
+def _from_marks(events: Events, calls: Calls, marks: Indices) -> Windows:
+    marks = marks[np.argsort(events.start[calls.event[marks]], kind="stable")]
+    thread = int(calls.thread[marks[0]])
+    start, end = events.start[calls.event[marks]], events.end[calls.event[marks]]
+    end[:-1] = np.minimum(end[:-1], start[1:])
+    warmup = calls.where(lambda frame: frame.name == f"{STEP_PREFIX}0")[marks]
+    notes = ["Steps are the trace's ProfilerStep spans."]
+    operators = calls.start[calls.is_kind(*OPERATOR_KINDS)]
+    # The last call of step() opens one more span, which leaving the profiler closes.
+    if len(marks) > 1 and len(operators) and operators.max() < start[-1]:
+        notes = ["Steps are the trace's ProfilerStep spans, but for the last, which is empty."]
+        start, end, warmup = start[:-1], end[:-1], warmup[:-1]
+    return Windows(start, end, warmup, thread, notes)
+
+
+def _from_optimizer(calls: Calls, phase: Indices, updates: Indices) -> Windows:
+    """Optimizers that follow one another with no forward or backward between end one step."""
+    working = np.sort(calls.start[np.isin(phase, (Phase.FORWARD, Phase.BACKWARD))])
+    ends = np.sort(calls.end[updates])
+    done = np.searchsorted(working, ends)
+    ends = ends[(np.diff(done, append=len(working) + 1) > 0) & (done > 0)]
+    if not len(ends):
+        return Windows(ends, ends, np.zeros(0, bool), 0, [])
+    first = calls.start[np.isin(phase, (Phase.DATA, Phase.FORWARD, Phase.BACKWARD))].min()
+    note = "The trace has no ProfilerStep, so a step runs from one optimizer step to the next."
+    start = np.append(first, ends[:-1])
+    return Windows(start, ends, np.arange(len(ends)) == 0, int(calls.thread[updates[0]]), [note])
+
+
+def divide_steps(calls: Calls, phase: Indices, windows: Windows) -> Steps:
+    """By the stepping thread's phase; while it has none, autograd's own threads decide."""
+    if not len(windows):
+        return Steps.of()
+    above = phase[calls.parent]
+    changes = np.flatnonzero((phase != above) & (calls.parent != NONE))
+    own = changes[calls.thread[changes] == windows.thread]
+    other = changes[(calls.thread[changes] != windows.thread) & (phase[changes] == Phase.BACKWARD)]
+    edges = calls.start[changes], calls.end[changes], windows.start, windows.end
+    cuts = np.unique(np.concatenate(edges))
+
+    def running(chosen: Indices, amounts: Indices | None) -> Measures:
+        rises, falls = (np.searchsorted(cuts, times[chosen]) for times in (calls.start, calls.end))
+        steps = np.bincount(rises, amounts, len(cuts)) - np.bincount(falls, amounts, len(cuts))
+        return np.cumsum(steps, dtype=np.float64)[:-1]
+
+    during = running(own, phase[own] - above[own]).astype(np.int32)
+    during[(during == Phase.OTHER) & (running(other, None) > 0)] = Phase.BACKWARD
+    step = windows.holding(cuts[:-1])
+    if not (calls.kind == Kind.MODULE).any():
+        _close_gaps(during, step)
+    inside = step != NONE
+    cells = step[inside] * len(Phase) + during[inside]
+    ns = np.bincount(cells, np.diff(cuts)[inside], len(windows) * len(Phase)).reshape(
+        -1, len(Phase)
+    )
+    return Steps.of(
+        wall_ns=(windows.end - windows.start).astype(np.float64),
+        warmup=windows.warmup.astype(np.float64),
+        **dict(zip(PHASE_COLUMNS, ns.T, strict=True)),
+    )
+
+
+def _close_gaps(during: Indices, step: Indices) -> None:
+    """With no Python frames to say so, the time between two forward operators is forward too."""
+    known, each = during != Phase.OTHER, np.arange(len(during))
+    before = np.maximum.accumulate(np.where(known, each, 0))
+    after = np.minimum.accumulate(np.where(known, each, len(during) - 1)[::-1])[::-1]
+    alike = (during[before] == during[after]) & (step[before] == step[after])
+    closed = ~known & alike & np.isin(during[before], (Phase.FORWARD, Phase.BACKWARD))
+    during[closed] = during[before[closed]]
+
+
+def waits_for_gloo(calls: Calls, windows: Windows) -> Measures | None:
+    """For each steady step, the time in which gloo was at work and no operator was.
+
+    Only a trace without Python frames needs this: there, no call is open while a thread waits.
+    """
+    gloo = calls.where(lambda frame: frame.name.startswith("gloo:"))
+    if not gloo.any() or calls.is_kind(Kind.BUILTIN).any():
+        return None
+    edges = np.array([windows.start, windows.end])
+    if not len(windows):
+        edges = np.array([calls.start[:1], calls.end[:1]])
+    elif not windows.warmup.all():
+        edges = edges[:, ~windows.warmup]
+    computes = calls.where(lambda f: f.kind in OPERATOR_KINDS and f.name.startswith("aten::"))
+    computes &= calls.nearest(gloo) == NONE
+    until_start, until_end = exposed_time(calls.start, calls.end, gloo, computes, edges)
+    waits: Measures = (until_end - until_start).astype(np.float64)
+    return waits

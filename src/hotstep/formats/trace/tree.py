@@ -1,0 +1,156 @@
+"""Sums calls that have the same path into the nodes of the calling-context tree."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hotstep.formats import limits
+from hotstep.formats.trace.backward import Graph
+from hotstep.formats.trace.calls import Calls
+from hotstep.formats.trace.device import Launches
+from hotstep.formats.trace.events import Events
+from hotstep.formats.trace.modules import find_modules
+from hotstep.formats.trace.names import STEP_NAME, STEP_PREFIX
+from hotstep.formats.trace.steps import Windows
+from hotstep.model.builder import derive_cumulative
+from hotstep.model.frames import Frame, Kind
+from hotstep.model.nodes import MEASURE_COLUMNS, NONE, Indices, Measures, Nodes
+from hotstep.model.identity import number_in_order, path_hashes, renumbered
+from hotstep.model.run import Module
+
+NO_LAUNCH = "(no launch in the trace)"
+_SAMPLED_STEPS = 32
+_SAMPLED_CELLS = 8_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class Tree:
+    nodes: Nodes
+    frames: list[Frame]
+    modules: list[Module]
+    step_samples: NDArray[np.float32]
+
+
+def build_tree(
+    events: Events, calls: Calls, graph: Graph, phase: Indices, launches: Launches, windows: Windows
+) -> Tree:
+    modules, module_of = find_modules(calls)
+    frames, renamed = _final_frames(calls.frames, modules, module_of)
+    own = {
+        "frame": renamed[calls.frame],
+        "line": calls.line,
+        "shapes": calls.of_events(events.shapes),
+        "phase": phase,
+    }
+    hashes = path_hashes(calls.parent, calls.levels, own.values(), graph.origin)
+    node, first = number_in_order(hashes)
+    del hashes
+    limits.require_at_most(len(first), limits.MAX_NODES, "nodes")
+    keys = {name: column[first] for name, column in own.items()}
+    keys["parent"] = renumbered(calls.parent[first], node)
+    keys["origin"] = renumbered(graph.origin[first], node)
+    module = np.full(len(calls.frames), NONE, np.int32)
+    module[list(module_of)] = list(module_of.values())
+    keys["module"], keys["folded"] = module[calls.frame[first]], np.zeros(len(first), np.int32)
+    del own
+
+    holder = renumbered(launches.launch, node)
+    if (holder == NONE).any():
+        holder[holder == NONE] = len(first)
+        frames.append(Frame(Kind.GROUP, NO_LAUNCH))
+        keys = _with_children(keys, np.zeros(1, np.int32), np.array([len(frames) - 1]))
+    pairs = holder.astype(np.int64) << 32 | renamed[events.frame[launches.activity]]
+    distinct, activity_node = np.unique(pairs, return_inverse=True)
+    activity_node += len(keys["parent"])
+    keys = _with_children(keys, distinct >> 32, distinct & 0xFFFFFFFF)
+
+    sums = _Sums(calls, node, keys["parent"])
+    measures = {name: np.full(sums.size, np.nan) for name in MEASURE_COLUMNS}
+    is_event = calls.event != NONE
+    measures["calls"] = sums.of(np.append(node[is_event], activity_node))
+    measures["calls"][node[~is_event & (calls.kind == Kind.PYTHON)]] = np.nan
+    measures["self_ns"] = sums.own_time(np.arange(len(calls)), calls.end - calls.start)[0]
+    if len(activity_node):
+        durations = events.end[launches.activity] - events.start[launches.activity]
+        measures["device_ns"] = sums.of(activity_node, durations)
+    if graph.records.any():
+        measures["graph_nodes"] = sums.of(node[graph.made_node])
+    samples = np.empty((0, 0), np.float32)
+    if len(windows):
+        steady = np.append(~windows.warmup, False)[windows.holding(calls.start)]
+        launched = steady[launches.launch] & (launches.launch != NONE)
+        counted = sums.of(np.append(node[steady & is_event], activity_node[launched]))
+        measures["steady_calls"] = counted + 0 * measures["calls"]
+        measures["steady_self_ns"], samples = _steady_times(calls, windows, sums)
+    nodes = Nodes(**keys, **measures)  # type: ignore[arg-type]
+    return Tree(replace(nodes, **derive_cumulative(nodes)), frames, modules, samples)
+
+
+class _Sums:
+    def __init__(self, calls: Calls, node: Indices, parent: Indices) -> None:
+        self.size = len(parent)
+        self._calls, self._node = calls, node
+        self._headings = node[calls.is_kind(Kind.PROCESS, Kind.THREAD)]
+
+    def of(self, nodes: NDArray[Any], amounts: NDArray[Any] | None = None) -> Measures:
+        return np.bincount(nodes, amounts, self.size).astype(np.float64)
+
+    def own_time(
+        self, call: NDArray[Any], ns: NDArray[Any], row: Any = 0, rows: int = 1
+    ) -> Measures:
+        """Rows by nodes: each call's time is added to its node, and taken from its caller's."""
+        cells, offset = rows * self.size, row * self.size
+        own = np.bincount(self._node[call] + offset, ns, cells).astype(np.float64)
+        own -= np.bincount(self._node[np.maximum(self._calls.parent[call], 0)] + offset, ns, cells)
+        own = own.reshape(rows, self.size)
+        own[:, self._headings] = 0
+        return np.maximum(own, 0)
+
+
+def _steady_times(
+    calls: Calls, windows: Windows, sums: _Sums
+) -> tuple[Measures, NDArray[np.float32]]:
+    """A call that outlasts a step, as the training loop does, is shared out among its steps."""
+    start, end = windows.start[~windows.warmup], windows.end[~windows.warmup]
+    first = np.searchsorted(end, calls.start, side="right").astype(np.int32)
+    spanned = np.maximum(np.searchsorted(start, calls.end) - first, 0).astype(np.int32)
+    limits.require_at_most(int(spanned.sum()), limits.MAX_EVENTS, "calls in its steps")
+    call = np.repeat(np.arange(len(calls), dtype=np.int32), spanned)
+    step = (first - np.cumsum(spanned, dtype=np.int32) + spanned)[call]
+    step += np.arange(len(call), dtype=np.int32)
+    ns = np.minimum(calls.end[call], end[step])
+    ns -= np.maximum(calls.start[call], start[step])
+    rows = min(len(start), _SAMPLED_STEPS, _SAMPLED_CELLS // sums.size)
+    row = np.full(len(start), NONE)
+    # Chosen at random, since every nth step could fall in with periodic work.
+    row[np.sort(np.random.default_rng(0).permutation(len(start))[:rows])] = np.arange(rows)
+    chosen = (row != NONE)[step]
+    samples = sums.own_time(call[chosen], ns[chosen], row[step[chosen]], rows)
+    return sums.own_time(call, ns)[0], samples.astype(np.float32)
+
+
+def _final_frames(
+    frames: list[Frame], modules: list[Module], module_of: dict[int, int]
+) -> tuple[list[Frame], Indices]:
+    numbers: dict[Frame, int] = {}
+    renamed = []
+    for index, frame in enumerate(frames):
+        if index in module_of:
+            frame = Frame(Kind.MODULE, modules[module_of[index]].path)
+        elif frame.kind == Kind.LABEL and frame.name.startswith(STEP_PREFIX):
+            frame = Frame(Kind.LABEL, STEP_NAME)
+        renamed.append(numbers.setdefault(frame, len(numbers)))
+    return list(numbers), np.array(renamed, np.int32)
+
+
+def _with_children(
+    keys: dict[str, Indices], parent: NDArray[Any], frame: NDArray[Any]
+) -> dict[str, Indices]:
+    given = {"parent": parent, "frame": frame, "phase": keys["phase"][parent]}
+    given |= {"line": keys["line"][parent], "folded": np.zeros(len(parent))}
+    return {
+        name: np.append(column, given.get(name, np.full(len(parent), NONE))).astype(np.int32)
+        for name, column in keys.items()
+    }
