@@ -5,6 +5,7 @@ import os
 from hotstep import formats
 from hotstep.api.result import Profile
 from hotstep.errors import HotstepError
+from hotstep.model.merge import merge
 from hotstep.render.progress import ReadingProgress
 
 
@@ -18,9 +19,5 @@ def load(*paths: str | os.PathLike[str]) -> Profile:
     if not paths:
         raise HotstepError("nothing to load; give the path of a profile")
     with ReadingProgress() as progress:
-        profiles = [profile for path in paths for profile in formats.read(path, progress)]
-    if len(profiles) == 1:
-        return Profile(profiles[0], paths)
-    from hotstep.model.merge import merge  # only several files need it
-
-    return Profile(merge(profiles), paths)
+        profiles = (profile for path in paths for profile in formats.read_each(path, progress))
+        return Profile(merge(profiles), paths)

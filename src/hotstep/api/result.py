@@ -72,7 +72,7 @@ class Profile:
 
     def view(self, name: str, **options: Any) -> Table:
         """The view of this name."""
-        path = shlex.join(map(os.fspath, self._paths)) or None
+        path = shlex.join(os.fspath(path) for path in self._paths) or None
         return Table(views.view(self.data, name, path=path, **options))
 
     def save(self, path: PathLike) -> None:

@@ -57,13 +57,12 @@ def _paragraphs(table: Table, width: int) -> Iterator[list[Line]]:
         yield from _paragraphs(section, width)
     notes = [*(table.screen.notes if table.screen else []), *grid.notes, *table.notes]
     bottom = [line for note in notes for line in wrapped(note, width, "dim", hang=2)]
-    for command in table.commands:
-        # A command is never broken, so that it can be copied. Its comment can go.
-        command = printable(command)
-        if len(f"Go deeper: {command}") > width:
-            command = command.partition("  # ")[0]
-        if len(f"Go deeper: {command}") > width:
-            bottom += [[("Go deeper:", "")], [(command, "cyan")]]
-        else:
+    for command in map(printable, table.commands):
+        # A command is never broken, so that it can be copied.
+        if len(f"Go deeper: {command}") <= width:
             bottom.append([("Go deeper: ", ""), (command, "cyan")])
+        else:
+            command, _, comment = command.partition("  # ")
+            bottom += [[(f"Go deeper ({comment}):" if comment else "Go deeper:", "")]]
+            bottom += [[(command, "cyan")]]
     yield bottom

@@ -78,4 +78,5 @@ def _options(asked: dict[str, Any]) -> Options:
             raise HotstepError(f"{name} is {value!r}; give a whole number, 0 or more")
     own = given.get("own", ())
     paths = [own] if isinstance(own, str | os.PathLike) else own
-    return Options(**(given | {"own": tuple(os.fspath(path) for path in paths)}))
+    given["own"] = tuple(os.fspath(path) for path in paths)
+    return Options(**given)

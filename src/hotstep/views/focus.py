@@ -5,15 +5,26 @@ import numpy as np
 from hotstep.errors import HotstepError
 from hotstep.model.frames import Frame, Kind
 from hotstep.model.nodes import Indices, Mask
-from hotstep.model.paths import place
 from hotstep.model.table import HEADING, INDENT, Column, Row, Table
 from hotstep.views.attribution import Attribution, at, holds
 from hotstep.views.definition import Options
 from hotstep.views.grouping import describe, group
-from hotstep.views.rows import CALLS, DEVICE, NODE_KEYS, SELF, TOTAL, largest_first, tabulate
+from hotstep.views.rows import (
+    CALLS,
+    DEVICE,
+    NODE_KEYS,
+    SELF,
+    TOTAL,
+    largest_first,
+    tabulate,
+)
 from hotstep.views.samples import SAMPLE_KEYS, sample_measures
 from hotstep.views.selection import SCREEN_ROWS, for_screen
 
+SHOWN = (
+    *("name", "process", "calls", "self_ns", "total_ns", "device_ns"),
+    *("self_samples", "total_samples", "place"),
+)
 _RELATIONS = ("caller", "focus", "callee")  # a row's depth is its relation's place here
 _MOST_MATCHES = 5
 
@@ -86,8 +97,8 @@ def _matches(whose: Attribution, wanted: str) -> list[int]:
 def screen(table: Table, options: Options) -> Table:
     keys = ("name", "process", "calls", "self_ns", "total_ns", "device_ns", *SAMPLE_KEYS, "place")
     if options.reorders:
-        return for_screen(table, ("relation", *keys), limit=options.limit)
-    shown = for_screen(table, keys, limit=len(table.rows))
+        return for_screen(table, ("relation", *SHOWN), limit=options.limit)
+    shown = for_screen(table, SHOWN, limit=len(table.rows))
     rows, shown.rows = shown.rows, []
     previous, run, left_out = None, 0, 0
     for row in rows:
@@ -99,7 +110,7 @@ def screen(table: Table, options: Options) -> Table:
         if options.limit is None and run >= SCREEN_ROWS // 2:
             left_out += 1
         else:
-            shown.rows.append(row | {INDENT: 1, "place": place(row["file"], row["line"])})
+            shown.rows.append(row | {INDENT: 1})
     if left_out:
         shown.notes.append(f"{left_out:,} cheaper rows are left out; --limit N shows more.")
     return shown

@@ -7,7 +7,15 @@ from hotstep.model.table import Column, Table
 from hotstep.views.attribution import Attribution
 from hotstep.views.definition import Options, View
 from hotstep.views.grouping import by_function
-from hotstep.views.rows import CALLS, PLACE_KEYS, SELF, TOTAL, divide, largest_first, tabulate
+from hotstep.views.rows import (
+    CALLS,
+    PLACE_KEYS,
+    SELF,
+    TOTAL,
+    divide,
+    largest_first,
+    tabulate,
+)
 from hotstep.views.samples import SAMPLE_KEYS, is_sampled, sample_measures
 from hotstep.views.selection import for_screen
 from hotstep.views.source import is_recording, sees_everything, source_name

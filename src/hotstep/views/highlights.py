@@ -17,7 +17,16 @@ from hotstep.views.grouping import (
     by_operator,
 )
 from hotstep.views.lines import SOURCE, source_line
-from hotstep.views.rows import BACKWARD, CALLS, DEVICE, FORWARD, SELF, largest_first, tabulate
+from hotstep.views.rows import (
+    BACKWARD,
+    CALLS,
+    DEVICE,
+    FORWARD,
+    SELF,
+    SELF_SAMPLES,
+    largest_first,
+    tabulate,
+)
 from hotstep.views.samples import SELF_SAMPLES, is_sampled
 from hotstep.views.selection import PLACE
 from hotstep.views.steady import steady_nodes
@@ -90,6 +99,7 @@ class _Dearest:
 
     def _named(self, view: str, heading: str, rows: Grouping, device_ns: Measures) -> Table:
         measures = {CALLS: rows.count(self._calls), SELF: rows.sum(self._self_ns)}
+        measures[SELF_SAMPLES] = rows.sum(self._whose.nodes.stack_samples)
         measures[DEVICE] = rows.sum(device_ns)
         if is_sampled(self._whose.profile):
             measures[SELF_SAMPLES] = rows.sum(self._whose.nodes.stack_samples)
@@ -102,7 +112,7 @@ class _Dearest:
     def _table(
         self, view: str, keys: list[Column], rows: Grouping, measures: dict[Column, Measures]
     ) -> Table:
-        host = [v for column, v in measures.items() if column.unit == "ns" and column != DEVICE]
+        host = [values for column, values in measures.items() if column not in (CALLS, DEVICE)]
         cost = measures.get(SELF_SAMPLES, np.fmax(np.nansum(host, axis=0), measures[DEVICE]))
         order = largest_first(cost, keep=cost > 0)[: self._rows]
         keys = [replace(keys[0], heading=f"{keys[0].heading}, {self._scope}")]

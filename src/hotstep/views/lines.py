@@ -76,7 +76,7 @@ def _notes(whose: Attribution, on_no_line: Mask) -> list[str]:
         )
     apart_kind = np.where(whose.apart == NONE, NONE, profile.kind[whose.apart])
     parts = {
-        "in your functions' own bytecode": whose.interpreted & (whose.apart == NONE),
+        "in your functions themselves": whose.interpreted & (whose.apart == NONE),
         "of imports": apart_kind == Kind.IMPORT,
         "of compilation": apart_kind == Kind.COMPILE,
         "of garbage collection": apart_kind == Kind.GC,

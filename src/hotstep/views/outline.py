@@ -9,7 +9,7 @@ from hotstep.model.nodes import NONE
 from hotstep.model.table import INDENT, Column, Row, Table
 from hotstep.model.units import counted
 from hotstep.views.attribution import Attribution
-from hotstep.views.rows import CALLS, DEVICE, SELF, TOTAL, whole
+from hotstep.views.rows import CALLS, DEVICE, SELF, SELF_SAMPLES, TOTAL, TOTAL_SAMPLES, whole
 from hotstep.views.samples import SELF_SAMPLES, TOTAL_SAMPLES, is_sampled
 
 _MOST_ROWS = 50
@@ -22,11 +22,8 @@ class _Branch:
 
     frame: Frame
     is_own: bool
-    calls: float
-    self_ns: float
-    total_ns: float
-    device_ns: float
-    weight: float  # its share of the host's time or of the device's, whichever is more
+    measures: Row
+    weight: float  # its share of the host's time, the device's or the samples: the greatest
     children: list["_Branch"] = field(default_factory=list)
 
 
@@ -43,7 +40,7 @@ def outline(whose: Attribution) -> Table:
     if len(rows) > _MOST_ROWS:
         note += f", and the last {counted(len(rows) - _MOST_ROWS, 'row')}"
     note += ". --focus NAME shows one function, and --limit N or --format json the tree as it is."
-    columns = [Column("name"), CALLS, SELF, TOTAL, DEVICE]
+    columns = [Column("name"), CALLS, SELF, TOTAL, DEVICE, SELF_SAMPLES, TOTAL_SAMPLES]
     if is_sampled(whose.profile):
         columns[2:4] = replace(SELF_SAMPLES, key=SELF.key), replace(TOTAL_SAMPLES, key=TOTAL.key)
     return Table("tree", columns, rows[:_MOST_ROWS], [note])
@@ -59,21 +56,32 @@ def _branches(whose: Attribution) -> tuple[list[_Branch], bool]:
         merged[level] = size + which
         size += len(distinct)
     own = nodes.stack_samples if is_sampled(profile) else nodes.self_ns
-    columns = nodes.calls, own, nodes.subtree_sums(own), nodes.subtree_sums(whose.device_ns)
-    calls, self_ns, total_ns, device_ns = (np.bincount(merged, c, size) for c in columns)
+    by_node = {
+        CALLS: np.where(nodes.calls > 0, nodes.calls, 0),
+        SELF: nodes.self_ns,
+        TOTAL: profile.total_ns,
+        DEVICE: nodes.subtree_sums(whose.device_ns),
+        SELF_SAMPLES: nodes.stack_samples,
+        TOTAL_SAMPLES: nodes.subtree_sums(nodes.stack_samples),
+    }
+    sums = {column: np.bincount(merged, values, size) for column, values in by_node.items()}
+    sums[CALLS] = np.where(sums[CALLS] > 0, sums[CALLS], np.nan)
     # Importing torch takes longer than many a short run, and would crowd everything else out.
     once = profile.is_kind(Kind.IMPORT, Kind.COMPILE)
-    weight = np.fmax(
-        total_ns / max(np.nansum(own[whose.in_main & ~once]), 1),
-        device_ns / max(np.nansum(whose.device_ns), 1),
-    )
+    wholes = {
+        TOTAL: nodes.self_ns[whose.in_main & ~once],
+        DEVICE: whose.device_ns,
+        TOTAL_SAMPLES: nodes.stack_samples,
+    }
+    weight = np.fmax.reduce([sums[c] / max(np.nansum(own), 1) for c, own in wholes.items()])
     branches: dict[int, _Branch] = {}
     roots: list[_Branch] = []
     first = np.unique(merged, return_index=True)[1]
     for index in np.flatnonzero(weight >= _SHARES[0]).tolist():
         node = first[index]
-        numbers = (column[index] for column in (calls, self_ns, total_ns, device_ns, weight))
-        branches[index] = _Branch(profile.frame_of(node), bool(whose.is_own[node]), *numbers)
+        measures = {column.key: whole(values[index]) for column, values in sums.items()}
+        frame, is_own = profile.frame_of(node), bool(whose.is_own[node])
+        branches[index] = _Branch(frame, is_own, measures, float(weight[index]))
         if nodes.parent[node] == NONE:
             roots.insert(0 if whose.in_main[node] else len(roots), branches[index])
         elif parent := branches.get(int(merged[nodes.parent[node]])):
@@ -103,10 +111,5 @@ def _rows(roots: list[_Branch], share: float) -> tuple[list[Row], int]:
 def _row(branch: _Branch) -> Row:
     frame = branch.frame
     bracketed = (Kind.PROCESS, Kind.THREAD, Kind.MODULE, Kind.LABEL)
-    return {
-        "name": f"[{frame.name}]" if frame.kind in bracketed else frame.name,
-        "calls": whole(branch.calls) or None,
-        "self_ns": whole(branch.self_ns),
-        "total_ns": whole(branch.total_ns),
-        "device_ns": whole(branch.device_ns),
-    }
+    name = f"[{frame.name}]" if frame.kind in bracketed else frame.name
+    return {"name": name, **branch.measures}

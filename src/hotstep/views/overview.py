@@ -17,7 +17,7 @@ from hotstep.views.stacks import deepest
 from hotstep.views.steady import Pace
 from hotstep.views.steps import PHASES
 
-_TOTALS = {"calls": "calls", "primitive_calls": "primitive calls", "samples": "stack samples"}
+_TOTALS = {"self_ns": "of self time on the host", "device_ns": "on the device"}
 
 
 def title(profile: Profile) -> str:
@@ -36,8 +36,11 @@ def title(profile: Profile) -> str:
 def sentences(whose: Attribution, steps: Pace | None, beside: dict[str, Any]) -> list[str]:
     profile, run = whose.profile, whose.profile.run
     said = [*_pace(steps)] if steps else []
-    if run.totals:
-        said.append(f"In all: {', '.join(_total(*item) for item in run.totals.items())}.")
+    totals = dict(run.totals)
+    if totals.get("primitive_calls") == totals.get("calls"):
+        totals.pop("primitive_calls", None)
+    if totals:
+        said.append(f"In all: {', '.join(_total(*item) for item in totals.items())}.")
     if device := profile.device:
         span = max(device.busy_ns + device.idle_ns, 1)
         exposed = device.exposed_communication_ns
@@ -75,10 +78,8 @@ def _pace(steps: Pace) -> Iterator[str]:
 
 
 def _total(key: str, value: int) -> str:
-    if key.endswith("_ns"):
-        what = key.removesuffix("_ns").replace("_", " ")
-        return f"{duration(value)} of {what} time".replace("time time", "time")
-    return f"{value:,} {_TOTALS.get(key, key.replace('_', ' '))}"
+    amount = duration(value) if key.endswith("_ns") else f"{value:,}"
+    return f"{amount} {_TOTALS.get(key, key.removesuffix('_ns').replace('_', ' '))}"
 
 
 def _compiling(compiled: list[Row]) -> Iterator[str]:
@@ -108,8 +109,11 @@ def stack_sentences(whose: Attribution) -> list[str]:
         f" {counted(len(counts), 'distinct function')}, and ends in {frames[stack[-1]].name}."
     ]
     for cycle, repeats in find_cycles(stack)[0][:1]:
-        names = " > ".join(frames[frame].name for frame in cycle)
-        said.append(f"This cycle comes round {repeats:,} times: {names}.")
+        names = [frames[frame].name for frame in cycle]
+        listed = " > ".join([*names[:3], *["…"] * (len(names) > 3)])
+        said.append(
+            f"A cycle of {counted(len(cycle), 'frame')} repeats {repeats:,} times: {listed}"
+        )
     return said
 
 

@@ -22,6 +22,7 @@ from hotstep.views.source import source_name
 
 _NAME = Column("name", heading="function")
 _LISTED_FRAMES = 40
+_EACH_ONCE = ", with each cycle once"
 
 
 def build(whose: Attribution, options: Options) -> Table:
@@ -47,11 +48,13 @@ def build(whose: Attribution, options: Options) -> Table:
             f" of {counted(len(counts), 'distinct function')}."
             + (f" The recursion limit is {limit:,}." if limit else "")
         )
-        listing = _listing([profile.frames[frame] for frame in once], bool(cycles))
-        table.sections = [*([_cycles(cycles)] if cycles else []), listing]
+        table.sections += [_cycles(cycles)] if cycles else []
     if threads := threads_now(profile):
         table.beside["threads"] = [asdict(thread) for thread in profile.thread_stacks]
-        table.sections.insert(0, threads)
+        table.sections.append(threads)
+    now = ([frame.function for frame in thread.frames[::-1]] for thread in profile.thread_stacks)
+    if stack and table.beside["frames"] not in now:
+        table.sections.append(_listing([profile.frames[frame] for frame in once], bool(cycles)))
     return table
 
 
@@ -76,17 +79,20 @@ def deepest(whose: Attribution) -> list[int]:
 def threads_now(profile: Profile, most_frames: int = _LISTED_FRAMES) -> Table | None:
     """Where each thread was when a snapshot or a dump was taken: where a hung job hangs."""
     rows: list[Row] = []
+    has_cycles = False
     for thread in profile.thread_stacks:
         frames = [frame for frame in thread.frames if not is_hotstep(frame.file)]
-        if frames:
-            rows.append({HEADING: thread.thread})
+        numbers = {frame: number for number, frame in enumerate(frames)}
+        cycles, once = find_cycles([numbers[frame] for frame in frames])
+        has_cycles |= bool(cycles)
+        rows += [{HEADING: thread.thread}] * bool(frames)
         rows += [
             {"name": frame.function, "place": place(frame.file, frame.line), INDENT: 1}
-            for frame in frames[:most_frames]
+            for frame in (frames[number] for number in once[:most_frames])
         ]
-        if len(frames) > most_frames:
-            rows.append({"name": f"({len(frames) - most_frames:,} more)", INDENT: 1})
-    title = "Where each thread was last seen, innermost frame first"
+        if len(once) > most_frames:
+            rows.append({"name": f"({len(once) - most_frames:,} more)", INDENT: 1})
+    title = "Where each thread was, innermost frame first" + _EACH_ONCE * has_cycles
     return Table("threads", [_NAME, PLACE], rows, title=title) if rows else None
 
 
@@ -104,7 +110,7 @@ def _listing(frames: list[Frame], has_cycles: bool) -> Table:
     if len(rows) > _LISTED_FRAMES:
         half = _LISTED_FRAMES // 2
         rows[half:-half] = [{"name": f"({len(rows) - _LISTED_FRAMES:,} more)"}]
-    title = "The stack, outermost frame first" + ", with each cycle once" * has_cycles
+    title = "The stack, outermost frame first" + _EACH_ONCE * has_cycles
     return Table("frames", [_NAME, PLACE], rows, title=title)
 
 

@@ -48,8 +48,9 @@ def build(whose: Attribution, options: Options) -> Table:
         table.lead.append("No findings: nothing that hotstep looks for stands out.")
     if threads := threads_now(profile, most_frames=8):
         table.sections.append(threads)
-    table.sections += highlights.tables(whose, views)
-    if not table.sections and "stacks" in views:
+    dearest = highlights.tables(whose, views)
+    table.sections += dearest
+    if not dearest and "stacks" in views:
         table.lead += overview.stack_sentences(whose)
     table.commands = _commands([name for name in _DEEPER if name in views], options.path)
     if steps and steps.left_out:
@@ -65,7 +66,7 @@ def _commands(views: list[str], path: str | None) -> list[str]:
         return [
             f"profile.{first}()" + f", or {', '.join(f'.{o}()' for o in others)}" * bool(others)
         ]
-    return [f"hotstep show {path} --by {first}" + f"  # or {', '.join(others)}" * bool(others)]
+    return [f"hotstep show {path} --by {first}" + f"  # or by {', '.join(others)}" * bool(others)]
 
 
 def screen(table: Table, whose: Attribution, options: Options) -> Table:

@@ -11,13 +11,22 @@ from hotstep.views.attribution import Attribution
 from hotstep.views.definition import Options, View
 from hotstep.views.grouping import describe, process_name
 from hotstep.views.outline import outline
-from hotstep.views.rows import CALLS, DEVICE, NODE_KEYS, SELF, TOTAL, tabulate
-from hotstep.views.samples import SAMPLE_KEYS, TOTAL_SAMPLES, is_sampled, sample_measures
+from hotstep.views.rows import (
+    CALLS,
+    DEVICE,
+    NODE_KEYS,
+    SELF,
+    SELF_SAMPLES,
+    TOTAL,
+    TOTAL_SAMPLES,
+    is_measured,
+    tabulate,
+)
+from hotstep.views.samples import TOTAL_SAMPLES, is_sampled, sample_measures
 from hotstep.views.selection import for_screen
 from hotstep.views.source import source_name
 
 _HEADINGS = (Kind.PROCESS, Kind.THREAD, Kind.GROUP, Kind.SCRIPT)
-_SHOWN = ("name", "process", "calls", "self_ns", "total_ns", "device_ns", *SAMPLE_KEYS, "place")
 
 
 def build(whose: Attribution, options: Options) -> Table:
@@ -32,11 +41,15 @@ def build(whose: Attribution, options: Options) -> Table:
     if profile.flat:
         device_ns = np.where(whose.has_device, nodes.device_cumulative_ns, np.nan)
         # A caller or a printed frame is only a heading: the table gave it no numbers.
-        heading = np.isin(whose.index, nodes.parent)
+        heading = np.isin(whose.index, nodes.parent) & ~((calls > 0) | (total_ns > 0))
         weight = nodes.subtree_sums(np.nan_to_num(total_ns))
         calls, self_ns, total_ns, device_ns = (
             np.where(heading, np.nan, values) for values in (calls, self_ns, total_ns, device_ns)
         )
+    samples = {}
+    if is_measured(nodes.stack_samples):
+        weight = nodes.subtree_sums(nodes.stack_samples)
+        samples = {SELF_SAMPLES: nodes.stack_samples, TOTAL_SAMPLES: weight}
     described = [{"kind": Kind(f.kind).name.lower(), **describe(f)} for f in profile.frames]
     labels = [
         {"depth": depth, **described[frame]}
@@ -81,10 +94,10 @@ def screen(table: Table, whose: Attribution, options: Options) -> Table:
     if options.focus:
         return focus.screen(table, options)
     if options.reorders:
-        return for_screen(table, _SHOWN, limit=options.limit)
+        return for_screen(table, focus.SHOWN, limit=options.limit)
     if options.limit is None and not whose.profile.flat:
         return outline(whose)
-    shown = for_screen(table, _SHOWN[:-1], limit=options.limit)
+    shown = for_screen(table, focus.SHOWN[:-1], limit=options.limit)
     shown.rows = [row | {INDENT: row["depth"]} for row in shown.rows]
     return shown
 
