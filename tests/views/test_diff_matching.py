@@ -85,7 +85,7 @@ def test_a_wrapped_model_keeps_its_modules():
 
 def test_a_change_is_split_into_more_calls_and_dearer_calls():
     (row,) = diff([tree("op a calls=10 self=100")], [tree("op a calls=15 self=210")]).rows
-    assert (row["change_ns"], row["from_calls_ns"], row["from_cost_ns"]) == (110, 50, 60)
+    assert (row["change_ns"], row["from_calls_ns"], row["from_cost_ns"]) == (110, 70, 40)
     assert (row["before_calls"], row["after_calls"]) == (10, 15)
     assert (row["cause"], row["verdict"]) == ("more and dearer calls", "unknown")
 
@@ -133,6 +133,14 @@ def test_kernels_are_compared_by_device_time_and_ranks_are_summed():
     assert row["verdict"] == "unknown"  # ranks are not repeats
     (row,) = diff(job(100), job(130), "ops").rows
     assert (row["after_ns"], row["after_device_ns"]) == (10, 260)
+
+
+def test_a_slower_kernel_leads_although_its_launch_costs_the_same():
+    drawn = "op mm self=50\n kernel gemm device={}\nop add self={}\n kernel plus device=100"
+    before, after = [tree(drawn.format(1000, 50))], [tree(drawn.format(1500, 51))]
+    for repeats, verdict in ((1, "unknown"), (3, "slower")):
+        row = diff(before * repeats, after * repeats, "ops").rows[0]
+        assert (row["name"], row["verdict"], row["cause"]) == ("mm", verdict, "on the device")
 
 
 def test_other_versions_threads_and_hardware_are_warned_of():

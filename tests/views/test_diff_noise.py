@@ -112,7 +112,7 @@ def test_repeats_give_verdicts_to_profiles_without_steps():
 
 @pytest.mark.parametrize(("degrees", "tabled"), [(1, 63.66), (2, 9.925), (8, 3.355), (30, 2.750)])
 def test_students_t_agrees_with_the_tables(degrees, tabled):
-    assert _student(2.576, degrees) == pytest.approx(tabled, rel=0.08)
+    assert _student(2.576, degrees) == pytest.approx(tabled, rel=0.03)
 
 
 @pytest.mark.parametrize(
@@ -136,4 +136,4 @@ def test_fail_above_needs_a_regression_clear_of_noise(tmp_path, capsys, after, p
     assert main(["diff", *sides, "--fail-above", percent, "--format", "json"]) == status
     output = capsys.readouterr()
     assert json.loads(output.out)["overall"]["after_repeats"] == len(after)
-    assert ("above" in output.err) == bool(status)
+    assert ("which is above" in output.err) == bool(status)

@@ -53,7 +53,7 @@ def _named(variants: Mapping[str, Code] | Sequence[Code] | Code) -> dict[str, Co
     if isinstance(variants, Mapping):
         pairs = [(str(name), code) for name, code in variants.items()]
     else:
-        codes = variants if isinstance(variants, list | tuple) else [variants]
+        codes: Any = variants if isinstance(variants, list | tuple) else [variants]
         pairs = [
             (
                 code if isinstance(code, str) else getattr(code, "__name__", type(code).__name__),

@@ -52,7 +52,7 @@ def keep(result: Any) -> Any:
             return _Numbers(array, array.dtype.name)
         if (held := parts(result)) is not None:
             return {key: keep(part) for key, part in held.items()}
-        if result is None or type(result).__eq__ is not object.__eq__:
+        if result is None or any("__eq__" in vars(kind) for kind in type(result).__mro__[:-1]):
             return copy.copy(result)
     except Exception:  # such as a meta tensor, which has no values
         pass

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from hotstep.errors import HotstepError
-from hotstep.model.merge import merge
 from hotstep.model.profile import Profile
 from hotstep.model.table import Table
 from hotstep.views.attribution import Attribution
@@ -62,6 +61,10 @@ def _repeats(profiles: Sequence[Profile]) -> list[Profile]:
     by_rank = defaultdict(list)
     for profile in profiles:
         by_rank[profile.run.rank].append(profile)
+    if len(by_rank) == 1:
+        return list(profiles)
+    from hotstep.model.merge import merge  # only ranks need it
+
     if len({len(repeats) for repeats in by_rank.values()}) > 1:
         return [merge(profiles)]
     return [merge(ranks) for ranks in zip(*by_rank.values(), strict=True)]

@@ -134,7 +134,7 @@ def _centre(repeats: Measures) -> Measures:
 
 
 def _noise_of_repeats(old: Measures, new: Measures, votes: Measures) -> Measures:
-    """What one run's row may stray by. A few repeats can agree by luck, so rows lend their spread."""
+    """What a run's row may stray by. A few repeats can agree by luck, so rows pool spread."""
     degrees = len(old) + len(new) - 2
     squares = old.var(axis=0) * len(old) + new.var(axis=0) * len(new)
     usual = _weighted_median(squares[None] / degrees, votes)[0]
@@ -161,6 +161,8 @@ def _student(normal: float, degrees: int) -> float:
     tail = math.erfc(normal / math.sqrt(2))
     if degrees == 1:
         return 1 / math.tan(math.pi * tail / 2)
+    if degrees == 2:
+        return (1 - tail) * math.sqrt(2 / (tail * (2 - tail)))
     # Wallace's approximation, inverted.
     stretched = normal * (8 * degrees + 3) / (8 * degrees + 1)
     return math.sqrt(degrees * math.expm1(stretched**2 / degrees))

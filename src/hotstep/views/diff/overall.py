@@ -67,9 +67,8 @@ def describe_overall(
             sentence += f" It may be the machine's. {more} repeats can tell."
         table.lead.append(sentence)
     if repeated:
-        table.notes.append(
-            f"Figures are means of {counted(before.repeats, 'run')} before and {after.repeats} after."
-        )
+        runs = f"{counted(before.repeats, 'run')} before and {after.repeats} after"
+        table.notes.append(f"Figures are means of {runs}.")
     if before.ranks > 1 or after.ranks > 1:
         table.notes.append("Rows are summed over ranks, and the whole is a rank's.")
     if judgement.known.any():

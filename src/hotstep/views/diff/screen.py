@@ -10,7 +10,8 @@ from hotstep.views.selection import PLACE, for_screen
 _UNCHANGED_ROWS = 5
 _WHY = Column("why", "prose")
 _CHANGE = Column("change", "ns")
-_TIMES = ("before_ns", "after_ns", "change", "verdict", "before_device_ns", "after_device_ns")
+_DEVICE = Column("device", "ns", "on device")
+_TIMES = ("before_ns", "after_ns", _CHANGE.key, _DEVICE.key, "verdict")
 
 
 def screen(table: Table, keys: list[Column], limit: int | None) -> Table:
@@ -27,15 +28,21 @@ def screen(table: Table, keys: list[Column], limit: int | None) -> Table:
             notes.append(
                 f"Rows that are `same` and not shown: {len(hidden):,}; --limit N shows them."
             )
-    rows = [row | {"change": _signed(row["change_ns"]), "why": _why(row)} for row in rows]
-    for row in rows:
-        if "source" in row:
-            row["source"] = row["source"] or row["function"]
-    whole = replace(table, columns=[*table.columns, _CHANGE, _WHY], rows=rows)
+    rows = [row | _in_words(row) for row in rows]
+    whole = replace(table, columns=[*table.columns, _CHANGE, _DEVICE, _WHY], rows=rows)
     shown = [*named, "process", *_TIMES, *[PLACE.key] * has_place, _WHY.key]
     narrowed = for_screen(whole, shown, limit=limit)
     narrowed.notes += notes
     return narrowed
+
+
+def _in_words(row: Row) -> Row:
+    words = {_CHANGE.key: _signed(row["change_ns"]), _WHY.key: _why(row)}
+    if "after_device_ns" in row:
+        words[_DEVICE.key] = _signed((row["after_device_ns"] or 0) - (row["before_device_ns"] or 0))
+    if "source" in row:
+        words["source"] = row["source"] or row["function"]
+    return words
 
 
 def _signed(ns: int | None) -> str | None:
@@ -46,7 +53,7 @@ def _why(row: Row) -> str | None:
     parts = [row["cause"]] if row["cause"] else []
     old, new = row["before_calls"], row["after_calls"]
     if None not in (old, new) and old != new and row["verdict"] != "same":
-        parts.append(f"{old:,} to {new:,} calls, {_signed(row['from_calls_ns'])} of the change")
+        parts.append(f"{old:,} to {new:,} calls ({_signed(row['from_calls_ns'])})")
     if row["moved_from"]:
         parts.append(f"moved from {short_path(row['moved_from'])}")
     return "; ".join(parts) or None

@@ -149,7 +149,8 @@ def _whole(profile: Profile, per_step: bool) -> tuple[float, float]:
     steps, run = profile.steps, profile.run
     timed = ~np.isnan(steps.wall_ns)
     if not per_step or not timed.any():
-        whole = (run.wall_ns or run.totals.get("self_ns", np.nan)) / ((per_step and run.steps) or 1)
+        whole = float(run.wall_ns or run.totals.get("self_ns") or np.nan)
+        whole /= (per_step and run.steps) or 1
         return whole, whole
     for narrower in (steps.warmup == 0, ~np.isnan(steps.forward_ns)):  # as the rows are
         timed = timed & narrower if (timed & narrower).any() else timed

@@ -1,0 +1,117 @@
+"""`hotstep diff` on real profiles."""
+
+import json
+import runpy
+
+import pytest
+
+import hotstep
+from hotstep.cli import main
+from tests.shared_files import CORPUS, EXAMPLES, needs_corpus
+
+QUCUMBER = [
+    str(CORPUS / "function_tables" / f"qucumber_{when}.txt") for when in ("before", "after")
+]
+
+
+def seconds(row):
+    return tuple(row[key] and round(row[key] / 1e9, 3) for key in ("before_ns", "after_ns"))
+
+
+@needs_corpus
+def test_qucumbers_refactoring(capsys):
+    assert main(["diff", *QUCUMBER, "--format", "json"]) == 0
+    output = json.loads(capsys.readouterr().out)
+    rows = output["rows"]
+    assert (rows[0]["name"], rows[0]["verdict"]) == ("rotated_gradient", "added")
+    assert seconds(rows[0]) == (None, 382.351)
+    (multiply,) = [row for row in rows if row["name"] == "scalar_mult"]
+    assert seconds(multiply) == (509.729, 468.245)
+    assert (multiply["moved_from"], multiply["verdict"]) == ("cplx.py:70", "unknown")
+    fits = [row for row in rows if row["name"] == "fit"]
+    assert [(row["file"], row["line"], seconds(row), row["moved_from"]) for row in fits] == [
+        ("wavefunction.py", 409, (62.237, 53.676), "quantum_reconstruction.py:96"),
+        ("complex_wavefunction.py", 238, (None, 0.012), None),
+    ]
+    assert fits[1]["verdict"] == "added"
+    assert seconds(output["overall"]) == (1534.099, 1771.467)
+    sizes = [abs(row["change_ns"]) for row in rows]
+    assert sizes == sorted(sizes, reverse=True)
+    assert sum(row["change_ns"] for row in rows) == pytest.approx(237.368e9, rel=1e-3)
+
+
+@needs_corpus
+def test_markdown_is_short_enough_for_a_pull_request_and_no_noise_is_no_failure(capsys):
+    assert main(["diff", *QUCUMBER, "--format", "markdown", "--fail-above", "1"]) == 0
+    output = capsys.readouterr()
+    lines = output.out.splitlines()
+    assert "+15.5%" in lines[0] and len(lines) < 45
+    assert "rotated_gradient" in next(line for line in lines if "| added |" in line)
+    assert "cannot settle --fail-above" in output.err
+
+
+@needs_corpus
+@pytest.mark.parametrize(
+    ("path", "views"),
+    [
+        ("traces/tracelens_mi300_resnet18_train_stacks.json.gz", ["modules", "functions", "lines"]),
+        ("traces/hta_sampled_2of128", ["ops", "kernels"]),
+        ("operator_tables/notebook_cuda_truncated_kernels.txt", ["ops"]),
+        ("function_tables/imports_stripdirs_collisions.txt", ["functions"]),
+    ],
+)
+def test_a_profile_does_not_differ_from_itself(path, views):
+    profile = hotstep.load(CORPUS / path)
+    for view in views:
+        rows = hotstep.diff(profile, profile, by=view).rows
+        assert rows and {row["verdict"] for row in rows} <= {"same", "unknown"}
+        assert not any(row["change_ns"] or row["moved_from"] for row in rows)
+
+
+@pytest.fixture(scope="module")
+def planted():
+    train = runpy.run_path(str(EXAMPLES / "planted.py"))["train"]
+    profiles = []
+    for backward_ms in (20, 28):
+        with hotstep.profile() as recording:
+            train(backward_ms)
+        profiles.append(recording.result)
+    return profiles
+
+
+def test_the_planted_slowdown_leads_and_its_backward_is_blamed(planted):
+    first = hotstep.diff(*planted).rows[0]
+    assert (first["path"], first["verdict"]) == ("Net.blocks.1", "slower")
+    assert first["cause"] == "dearer calls, in backward"
+    assert (first["before_calls"], first["after_calls"]) == (1, 1)
+    assert first["own_change_ns"] == pytest.approx(8e6, rel=0.4)
+
+
+@pytest.mark.parametrize(
+    ("by", "key", "cause"), [("lines", "source", "Delay.apply"), ("functions", "name", "sleep")]
+)
+def test_other_views_lead_to_the_same_cause(planted, by, key, cause):
+    assert cause in hotstep.diff(*planted, by=by).rows[0][key]
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ([], "no view in common"),
+        (["--by", "stacks"], "there is no diff by 'stacks'"),
+        (["--fail-above", "nan"], "not a percentage"),
+        (["--limit", "-1"], "limit is -1"),
+    ],
+)
+def test_bad_input_gets_one_line(tmp_path, capsys, flags, cause):
+    (tmp_path / "functions.txt").write_text(
+        "3 function calls in 1.000 seconds\n"
+        "ncalls tottime percall cumtime percall filename:lineno(function)\n"
+        "3 1.000 0.333 1.000 0.333 a.py:1(f)\n"
+    )
+    event = {"ph": "X", "cat": "cpu_op", "name": "aten::mm", "pid": 1, "tid": 1, "ts": 0, "dur": 5}
+    (tmp_path / "trace.json").write_text(json.dumps({"traceEvents": [event]}))
+    sides = [str(tmp_path / name) for name in ("functions.txt", "trace.json")]
+    assert main(["diff", *sides, *flags]) == 2
+    output = capsys.readouterr()
+    assert cause in output.err and output.err.count("\n") == 1 and not output.out
