@@ -142,7 +142,7 @@ class Grid:
     def _lines_below(self, row: Row) -> Iterator[Line]:
         indent = self._indent(row) + _BELOW
         for column in self._below:
-            if (value := row.get(column.key)) is None:
+            if not (value := row.get(column.key)):
                 continue
             if column.unit == "prose":
                 yield from wrapped(cell(value, column), self._width, indent=indent)

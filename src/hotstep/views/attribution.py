@@ -49,7 +49,7 @@ class Attribution:
     def nearest(self, *kinds: Kind) -> Indices:
         return self.nodes.nearest(self.profile.is_kind(*kinds))
 
-    # Processes, devices and samples
+    # Processes and devices
 
     @cached_property
     def worker(self) -> Indices:
@@ -75,12 +75,6 @@ class Attribution:
         if self.profile.flat:  # a printed table has kernels beside the operators that include them
             return np.where(self.profile.is_kind(*DEVICE_KINDS), 0, self.nodes.device_ns)
         return np.nan_to_num(self.nodes.device_ns)
-
-    @cached_property
-    def cumulative_samples(self) -> Measures:
-        """As cumulative_ns, for a sampler that gave counts and no times."""
-        nodes = self.nodes
-        return nodes.subtree_sums(nodes.stack_samples) * nodes.outermost(nodes.frame)
 
     # Functions and operators
 
@@ -109,7 +103,8 @@ class Attribution:
         launcher = self.nearest(*OPERATOR_KINDS, Kind.LABEL)
         launcher = np.where(launcher == NONE, self.nearest(Kind.RUNTIME, Kind.GROUP), launcher)
         host = np.where(host > self.apart, host, NONE)
-        return np.where(self.profile.is_kind(*DEVICE_KINDS), launcher, host).astype(np.int32)
+        on_device = self.profile.is_kind(*DEVICE_KINDS) & (not self.profile.flat)
+        return np.where(on_device, launcher, host).astype(np.int32)
 
     # Backward
 

@@ -21,10 +21,7 @@ from hotstep.views.rows import (
 from hotstep.views.samples import SAMPLE_KEYS, sample_measures
 from hotstep.views.selection import SCREEN_ROWS, for_screen
 
-SHOWN = (
-    *("name", "process", "calls", "self_ns", "total_ns", "device_ns"),
-    *("self_samples", "total_samples", "place"),
-)
+SHOWN = ("name", "process", "calls", "self_ns", "total_ns", "device_ns", *SAMPLE_KEYS, "place")
 _RELATIONS = ("caller", "focus", "callee")  # a row's depth is its relation's place here
 _MOST_MATCHES = 5
 
@@ -95,7 +92,6 @@ def _matches(whose: Attribution, wanted: str) -> list[int]:
 
 
 def screen(table: Table, options: Options) -> Table:
-    keys = ("name", "process", "calls", "self_ns", "total_ns", "device_ns", *SAMPLE_KEYS, "place")
     if options.reorders:
         return for_screen(table, ("relation", *SHOWN), limit=options.limit)
     shown = for_screen(table, SHOWN, limit=len(table.rows))

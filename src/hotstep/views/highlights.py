@@ -23,7 +23,6 @@ from hotstep.views.rows import (
     DEVICE,
     FORWARD,
     SELF,
-    SELF_SAMPLES,
     largest_first,
     tabulate,
 )
@@ -99,7 +98,6 @@ class _Dearest:
 
     def _named(self, view: str, heading: str, rows: Grouping, device_ns: Measures) -> Table:
         measures = {CALLS: rows.count(self._calls), SELF: rows.sum(self._self_ns)}
-        measures[SELF_SAMPLES] = rows.sum(self._whose.nodes.stack_samples)
         measures[DEVICE] = rows.sum(device_ns)
         if is_sampled(self._whose.profile):
             measures[SELF_SAMPLES] = rows.sum(self._whose.nodes.stack_samples)

@@ -24,11 +24,9 @@ from hotstep.views.rows import (
 from hotstep.views.selection import for_screen
 from hotstep.views.source import source_name
 
-_SHOWN = (
-    *("name", "process", "calls", "self_ns", "self_percent", "device_self_ns", "flops"),
-    *("flops_per_s", "saved_bytes", "total_ns", "total_percent", "mean_ns", "device_total_ns"),
-    *("shapes", "stack"),
-)
+_WORK = ("flops", "flops_per_s", "saved_bytes")
+_HOST = ("self_ns", "self_percent", *_WORK, "total_ns", "total_percent", "mean_ns")
+_DEVICE = ("device_self_ns", "device_total_ns", *_WORK, "self_ns", "total_ns", "self_percent")
 
 
 def build(whose: Attribution, options: Options) -> Table:
@@ -106,7 +104,9 @@ def lacks(whose: Attribution) -> str | None:
 
 
 def screen(table: Table, whose: Attribution, options: Options) -> Table:
-    return for_screen(table, _SHOWN, limit=options.limit)
+    measures = _DEVICE if whose.has_device else _HOST
+    keys = ("name", "process", "calls", *measures, "shapes", "stack")
+    return for_screen(table, keys, limit=options.limit)
 
 
 VIEW = View(build, lacks, screen, takes=("stack", "shapes"))

@@ -1,6 +1,6 @@
 """As much of the tree as fits a screen."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -9,11 +9,12 @@ from hotstep.model.nodes import NONE
 from hotstep.model.table import INDENT, Column, Row, Table
 from hotstep.model.units import counted
 from hotstep.views.attribution import Attribution
-from hotstep.views.rows import CALLS, DEVICE, SELF, SELF_SAMPLES, TOTAL, TOTAL_SAMPLES, whole
-from hotstep.views.samples import SELF_SAMPLES, TOTAL_SAMPLES, is_sampled
+from hotstep.views.rows import CALLS, DEVICE, SELF, TOTAL, whole
+from hotstep.views.samples import SELF_SAMPLES, TOTAL_SAMPLES
 
 _MOST_ROWS = 50
-_SHARES = (0.005, 0.01, 0.02, 0.05, 0.1, 0.2)  # the first that leaves few enough rows is used
+# The first that leaves few enough rows is used.
+_SHARES = (0.005, 0.01, 0.015, 0.02, 0.03, 0.04, 0.05, 0.07, 0.1, 0.15, 0.2)
 
 
 @dataclass
@@ -41,8 +42,6 @@ def outline(whose: Attribution) -> Table:
         note += f", and the last {counted(len(rows) - _MOST_ROWS, 'row')}"
     note += ". --focus NAME shows one function, and --limit N or --format json the tree as it is."
     columns = [Column("name"), CALLS, SELF, TOTAL, DEVICE, SELF_SAMPLES, TOTAL_SAMPLES]
-    if is_sampled(whose.profile):
-        columns[2:4] = replace(SELF_SAMPLES, key=SELF.key), replace(TOTAL_SAMPLES, key=TOTAL.key)
     return Table("tree", columns, rows[:_MOST_ROWS], [note])
 
 
@@ -55,9 +54,8 @@ def _branches(whose: Attribution) -> tuple[list[_Branch], bool]:
         distinct, which = np.unique((above << 32) + nodes.frame[level], return_inverse=True)
         merged[level] = size + which
         size += len(distinct)
-    own = nodes.stack_samples if is_sampled(profile) else nodes.self_ns
     by_node = {
-        CALLS: np.where(nodes.calls > 0, nodes.calls, 0),
+        CALLS: nodes.calls,
         SELF: nodes.self_ns,
         TOTAL: profile.total_ns,
         DEVICE: nodes.subtree_sums(whose.device_ns),

@@ -52,7 +52,10 @@ def build(whose: Attribution, options: Options) -> Table:
     table.sections += dearest
     if not dearest and "stacks" in views:
         table.lead += overview.stack_sentences(whose)
-    table.commands = _commands([name for name in _DEEPER if name in views], options.path)
+    if views == ["summary"]:
+        table.lead.append("Nothing was recorded.")
+    deeper = _DEEPER if "ops" in views else ("functions", "tree", "stacks", "kernels")
+    table.commands = _commands([name for name in deeper if name in views], options.path)
     if steps and steps.left_out:
         table.notes.append("Step times leave out warm-up: the first step and any that compiled.")
     return table

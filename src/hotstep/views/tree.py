@@ -11,17 +11,7 @@ from hotstep.views.attribution import Attribution
 from hotstep.views.definition import Options, View
 from hotstep.views.grouping import describe, process_name
 from hotstep.views.outline import outline
-from hotstep.views.rows import (
-    CALLS,
-    DEVICE,
-    NODE_KEYS,
-    SELF,
-    SELF_SAMPLES,
-    TOTAL,
-    TOTAL_SAMPLES,
-    is_measured,
-    tabulate,
-)
+from hotstep.views.rows import CALLS, DEVICE, NODE_KEYS, SELF, TOTAL, tabulate
 from hotstep.views.samples import TOTAL_SAMPLES, is_sampled, sample_measures
 from hotstep.views.selection import for_screen
 from hotstep.views.source import source_name
@@ -46,10 +36,6 @@ def build(whose: Attribution, options: Options) -> Table:
         calls, self_ns, total_ns, device_ns = (
             np.where(heading, np.nan, values) for values in (calls, self_ns, total_ns, device_ns)
         )
-    samples = {}
-    if is_measured(nodes.stack_samples):
-        weight = nodes.subtree_sums(nodes.stack_samples)
-        samples = {SELF_SAMPLES: nodes.stack_samples, TOTAL_SAMPLES: weight}
     described = [{"kind": Kind(f.kind).name.lower(), **describe(f)} for f in profile.frames]
     labels = [
         {"depth": depth, **described[frame]}
@@ -97,7 +83,8 @@ def screen(table: Table, whose: Attribution, options: Options) -> Table:
         return for_screen(table, focus.SHOWN, limit=options.limit)
     if options.limit is None and not whose.profile.flat:
         return outline(whose)
-    shown = for_screen(table, focus.SHOWN[:-1], limit=options.limit)
+    keys = focus.SHOWN if whose.profile.flat else focus.SHOWN[:-1]
+    shown = for_screen(table, keys, limit=options.limit)
     shown.rows = [row | {INDENT: row["depth"]} for row in shown.rows]
     return shown
 
