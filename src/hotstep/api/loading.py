@@ -1,11 +1,11 @@
 """Opens saved profiles."""
 
 import os
+from itertools import chain
 
 from hotstep import formats
 from hotstep.api.result import Profile
 from hotstep.errors import HotstepError
-from hotstep.model.merge import merge
 from hotstep.render.progress import ReadingProgress
 
 
@@ -20,4 +20,9 @@ def load(*paths: str | os.PathLike[str]) -> Profile:
         raise HotstepError("nothing to load; give the path of a profile")
     with ReadingProgress() as progress:
         profiles = (profile for path in paths for profile in formats.read_each(path, progress))
-        return Profile(merge(profiles), paths)
+        first, second = next(profiles), next(profiles, None)
+        if second is None:
+            return Profile(first, paths)
+        from hotstep.model.merge import merge  # only several files need it
+
+        return Profile(merge(chain([first, second], profiles)), paths)

@@ -6,6 +6,7 @@ and `read(source) -> list[Profile]`, with one entry for each profile that the fi
 
 import os
 import re
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from importlib import import_module
 
@@ -30,6 +31,11 @@ _TITLES_LISTED = 20
 
 def read(path: str | os.PathLike[str], progress: Progress | None = None) -> list[Profile]:
     """The profile in a file, in `FILE#N` or on standard input (`-`); or one a file of a folder."""
+    return list(read_each(path, progress))
+
+
+def read_each(path: str | os.PathLike[str], progress: Progress | None = None) -> Iterable[Profile]:
+    """As `read`, but a folder's files are opened only as they are asked for."""
     name = os.fspath(path)
     if name != STANDARD_INPUT and os.path.isdir(name):
         return _read_folder(name, progress)
@@ -87,24 +93,29 @@ def _read_file(path: str, number: int | None, progress: Progress | None) -> Prof
     return profiles[(number or 1) - 1]
 
 
-def _read_folder(folder: str, progress: Progress | None) -> list[Profile]:
+def _read_folder(folder: str, progress: Progress | None) -> Iterator[Profile]:
+    """The last profile's notes name the files that were skipped."""
     try:
         names = sorted(os.listdir(folder), key=_in_natural_order)
     except OSError as error:
         raise HotstepError(f"{folder}: cannot be read ({error.strerror}); check the path") from None
-    profiles, skipped = [], []
+    last, skipped = None, []
     for path in (os.path.join(folder, name) for name in names if not name.startswith(".")):
         try:
             if not os.path.isfile(path):
                 what = "a folder" if os.path.isdir(path) else "not a plain file"
                 raise HotstepError(f"{path}: it is {what}; open it by its own path")
-            profiles.append(_read_file(path, None, progress))
+            profile = _read_file(path, None, progress)
         except HotstepError as error:
             skipped.append(str(error).rpartition("; ")[0] or str(error))
-    if not profiles:
+            continue
+        if last:
+            yield last
+        last = profile
+    if not last:
         seen = f" (skipped {'; '.join(skipped[:_TITLES_LISTED])})" if skipped else ""
         raise HotstepError(f"{folder}: no profile in this folder{seen}; name a file or its folder")
-    return [_with_notes(profiles[0], [f"Skipped {cause}." for cause in skipped]), *profiles[1:]]
+    yield _with_notes(last, [f"Skipped {cause}." for cause in skipped])
 
 
 def _in_natural_order(name: str) -> list[str]:

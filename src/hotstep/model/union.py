@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from hotstep.model.frames import Frame
-from hotstep.model.nodes import KEY_COLUMNS, Indices
 from hotstep.model.identity import number_in_order, path_hashes, renumbered
+from hotstep.model.nodes import KEY_COLUMNS, Indices
 from hotstep.model.profile import Profile
 from hotstep.model.run import Module, in_tree_order
 

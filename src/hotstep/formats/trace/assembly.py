@@ -57,6 +57,8 @@ def build_profile(events: Events) -> Profile:
 
 def _deepest(profile: Profile) -> list[int]:
     nodes, is_python = profile.nodes, profile.is_kind(Kind.PYTHON)
+    if not is_python.any():
+        return []
     sets_up = np.array([any(part in f.file for part in _SET_UP_FILES) for f in profile.frames])
     depth = (is_python & (nodes.nearest(sets_up[nodes.frame]) == NONE)).astype(np.int32)
     for level in nodes.levels[1:]:

@@ -27,7 +27,7 @@ class Graph:
 
 
 def link_backward(events: Events, calls: Calls) -> Graph:
-    sequence = calls.of_events(events.sequence).astype(np.int64)
+    sequence = calls.of_events(events.sequence)
     made_on = calls.of_events(events.forward_thread)
     is_backward = calls.kind == Kind.BACKWARD
     # In some versions only the node has the number, and not the call that wraps it.
@@ -44,6 +44,7 @@ def link_backward(events: Events, calls: Calls) -> Graph:
         nodes = backward[made_on[backward] == thread_id]
         choices = [_last_before(calls, sequence, own, nodes) for own in threads[:_THREADS_TRIED]]
         origin[nodes] = choices[0] if len(choices) == 1 else _likeliest(calls, nodes, choices)
+    _link_torchscript(calls, sequence, origin, threads)
     made_node = np.zeros(len(calls), bool)
     made_node[origin[origin != NONE]] = True
     for own in threads:
@@ -80,6 +81,26 @@ def _likeliest(calls: Calls, nodes: Positions, choices: list[Indices]) -> Indice
         return int((alike & (found != NONE)).sum()), int((found != NONE).sum())
 
     return max(choices, key=score)
+
+
+def _link_torchscript(
+    calls: Calls, sequence: Numbers, origin: Indices, threads: list[Positions]
+) -> None:
+    """A scripted graph makes its node with no operator, so its number is that of earlier ones.
+
+    The first operator to report a higher number runs inside the scripted function.
+    """
+    nodes = np.flatnonzero(calls.where(lambda f: f.name.endswith("DifferentiableGraphBackward")))
+    nodes = nodes[calls.kind[nodes] == Kind.BACKWARD]
+    origin[nodes] = NONE
+    if not len(nodes) or not threads:
+        return
+    forward = threads[0]
+    at = np.searchsorted(np.maximum.accumulate(sequence[forward]), sequence[nodes], side="right")
+    first = forward[np.minimum(at, len(forward) - 1)]
+    scripted = calls.nearest(calls.where(lambda f: f.kind == Kind.OPERATOR and "::" not in f.name))
+    follows = (sequence[first] - 1 == sequence[nodes]) & (calls.start[first] < calls.start[nodes])
+    origin[nodes[follows]] = scripted[first[follows]]
 
 
 def _charge_accumulation(calls: Calls, origin: Indices, backward: Positions) -> None:

@@ -7,8 +7,8 @@ from hotstep.formats.trace.calls import Calls
 from hotstep.formats.trace.events import Events
 from hotstep.formats.trace.names import parse_place
 from hotstep.model.frames import OPERATOR_KINDS, Frame, Kind
-from hotstep.model.nodes import NONE
 from hotstep.model.identity import renumbered
+from hotstep.model.nodes import NONE
 
 
 def with_call_stacks(events: Events, calls: Calls) -> Calls:

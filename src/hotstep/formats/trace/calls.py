@@ -1,6 +1,6 @@
 """Every call on the host, each with its caller."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,9 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hotstep.formats import limits
+from hotstep.formats.trace.events import among
 from hotstep.formats.trace.times import Times
 from hotstep.model.frames import Frame, Kind
 from hotstep.model.nodes import NONE, Indices, Mask, depths, levels_of, nearest
+
+_BLOCK = 1 << 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,8 +44,12 @@ class Calls:
     def kind(self) -> NDArray[np.int8]:
         return np.array([frame.kind for frame in self.frames], np.int8)[self.frame]
 
+    def blocks(self) -> Iterator[NDArray[np.intp]]:
+        """All but the process, a part at a time, so that working arrays stay small."""
+        return (np.arange(at, min(at + _BLOCK, len(self))) for at in range(1, len(self), _BLOCK))
+
     def is_kind(self, *kinds: Kind) -> Mask:
-        return self.where(lambda frame: frame.kind in kinds)
+        return among(self.kind, kinds)
 
     def where(self, test: Callable[[Frame], object]) -> Mask:
         return np.array([bool(test(frame)) for frame in self.frames])[self.frame]

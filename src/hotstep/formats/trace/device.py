@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from hotstep.formats.trace.calls import Calls
-from hotstep.formats.trace.events import Events, Numbers
+from hotstep.formats.trace.events import Events, Numbers, among
 from hotstep.formats.trace.times import Times
 from hotstep.model.frames import DEVICE_KINDS, OPERATOR_KINDS, Kind
-from hotstep.model.nodes import NONE, Indices, Mask
 from hotstep.model.identity import renumbered
+from hotstep.model.nodes import NONE, Indices, Mask
 from hotstep.model.ranks import COMMUNICATION
 from hotstep.model.run import Device
 
@@ -26,7 +26,7 @@ class Launches:
 
 def join_launches(events: Events, calls: Calls) -> Launches:
     """Joins by `correlation`, which every version writes, unlike flow events."""
-    activity = np.flatnonzero(np.isin(events.kind, DEVICE_KINDS)).astype(np.int32)
+    activity = np.flatnonzero(among(events.kind, DEVICE_KINDS)).astype(np.int32)
     launch = np.full(len(activity), NONE, np.int32)
     runtime = np.flatnonzero(calls.kind == Kind.RUNTIME)
     if not len(activity) or not len(runtime):
@@ -44,7 +44,7 @@ def join_launches(events: Events, calls: Calls) -> Launches:
 
 def timeline(events: Events) -> Device | None:
     """All streams together. Communication is exposed while no computing kernel runs."""
-    on_device = np.isin(events.kind, DEVICE_KINDS)
+    on_device = among(events.kind, DEVICE_KINDS)
     if not on_device.any():
         return None
     start, end, frame = events.start[on_device], events.end[on_device], events.frame[on_device]

@@ -1,11 +1,11 @@
 """A trace's spans of work, as columns."""
 
 import re
+import struct
 from collections import Counter
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from operator import attrgetter
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -17,13 +17,12 @@ from hotstep.formats.trace.names import NOT_WORK, frame_of
 from hotstep.formats.trace.scanning import NO_ARGUMENTS, Event, Scanner
 from hotstep.formats.trace.times import Times, from_doubles, from_texts
 from hotstep.model.frames import Frame, Kind
-from hotstep.model.nodes import NONE, Indices
+from hotstep.model.nodes import NONE, Indices, Mask
 from hotstep.model.units import counted
 
 Numbers = NDArray[np.signedinteger[Any]]
 _Key = TypeVar("_Key", bound=Hashable)
 
-_NUMBERS = ("correlation", "external_id", "record_function_id", "sequence", "forward_thread")
 _OLDER_HOST, _OLDER_DEVICE = "CPU functions", "CUDA functions"
 _OLDER_BACKWARD = re.compile(
     r".*Backward\d*|torch::autograd::(AccumulateGrad|CopySlices|CppNode.*)"
@@ -49,8 +48,8 @@ class Events:
     record_function_id: Numbers  # RecordFunction's handle
     sequence: Numbers  # of the autograd node that is made or run
     forward_thread: Numbers  # above 0 when an autograd node is run
-    shapes: Indices  # into shape_texts
-    call_stack: Indices  # into call_stacks
+    shapes: Numbers  # into shape_texts
+    call_stack: Numbers  # into call_stacks
     frames: list[Frame]
     threads: list[Thread]
     shape_texts: list[str]
@@ -63,6 +62,13 @@ class Events:
         return np.array([frame.kind for frame in self.frames], np.int8)[self.frame]
 
 
+def among(values: NDArray[Any], wanted: Iterable[int]) -> Mask:
+    """np.isin for kinds and phases, several times faster."""
+    table = np.zeros(len(Kind), bool)
+    table[list(wanted)] = True
+    return table.take(values)
+
+
 class _Numbering(dict[_Key, int], Generic[_Key]):
     """Numbers keys as they are first seen. A known key is looked up with no Python call."""
 
@@ -70,8 +76,10 @@ class _Numbering(dict[_Key, int], Generic[_Key]):
         number = self[key] = len(self)
         return number
 
-    def of(self, keys: Iterable[_Key], count: int) -> Indices:
-        return np.fromiter(map(self.__getitem__, keys), np.int32, count)
+    def of(self, keys: list[_Key]) -> Indices:
+        if keys[0] == keys[-1] and keys.count(keys[0]) == len(keys):
+            return np.full(len(keys), self[keys[0]], np.int32)
+        return np.fromiter(map(self.__getitem__, keys), np.int32, len(keys))
 
 
 def read_events(source: Source) -> Events:
@@ -121,7 +129,7 @@ class _Columns:
             if event.args and isinstance(event.args.name, str):
                 self._thread_names[str(event.pid), str(event.tid)] = event.args.name
         spans = [event for event in batch if event.ph == "X"]
-        if not (count := len(spans)):
+        if not spans:
             return
         arguments = [event.args or NO_ARGUMENTS for event in spans]
         start = from_texts([event.ts for event in spans])
@@ -131,13 +139,18 @@ class _Columns:
         duration[endless] = 0
         shapes = [bytes(s) if (s := a.shapes or a.older_shapes) else b"" for a in arguments]
         columns = {
-            "frame": self._names.of(map(attrgetter("cat", "name"), spans), count),
-            "thread": self._threads.of(map(attrgetter("pid", "tid"), spans), count),
+            "frame": self._names.of([(event.cat, event.name) for event in spans]),
+            "thread": _narrow(self._threads.of([(event.pid, event.tid) for event in spans])),
             "start": start,
             "end": start + from_doubles(duration),
-            "shapes": self._shapes.of(shapes, count) - 1,
-            "call_stack": self._stacks.of([a.call_stack for a in arguments], count) - 1,
-        } | {name: _numbers(list(map(attrgetter(name), arguments))) for name in _NUMBERS}
+            "shapes": _narrow(self._shapes.of(shapes) - 1),
+            "call_stack": _narrow(self._stacks.of([a.call_stack for a in arguments]) - 1),
+            "correlation": _numbers([a.correlation for a in arguments]),
+            "external_id": _numbers([a.external_id for a in arguments]),
+            "record_function_id": _numbers([a.record_function_id for a in arguments]),
+            "sequence": _numbers([a.sequence for a in arguments]),
+            "forward_thread": _numbers([a.forward_thread for a in arguments]),
+        }
         for name, column in columns.items():
             self._pieces.setdefault(name, []).append(column)
         limits.require_at_most(len(self._names), limits.MAX_NODES, "different names")
@@ -152,7 +165,7 @@ class _Columns:
         limits.require_at_most(longest, limits.MAX_NAME_LENGTH, "characters in one name")
         name, thread = self._take("frame"), self._take("thread")
         ids: _Numbering[tuple[str, str]] = _Numbering()  # 7 and "7" are one thread
-        thread = ids.of(((str(p), str(t)) for p, t in self._threads), len(self._threads))[thread]
+        thread = ids.of([(str(pid), str(tid)) for pid, tid in self._threads])[thread]
         threads = [Thread(*pair, self._thread_names.get(pair, "")) for pair in ids]
         meanings = [frame_of(*pair) for pair in names]
         older_host = np.array([entry.process == _OLDER_HOST for entry in threads])[thread]
@@ -174,7 +187,7 @@ class _Columns:
             **columns,
             frames=list(frames),
             threads=threads,
-            shape_texts=[_tidy(text) for text in self._shapes][1:],
+            shape_texts=_tidied(self._shapes)[1:],
             call_stacks=list(self._stacks)[1:],
             metadata=metadata,
             notes=notes,
@@ -185,12 +198,16 @@ class _Columns:
 
 
 def _numbers(values: list[int]) -> Numbers:
-    """In the narrowest type that holds them, since most events have none of these ids."""
     try:
-        numbers = np.array(values, np.int64)
-    except OverflowError:
-        numbers = np.array([value if abs(value) < 1 << 63 else NONE for value in values], np.int64)
-    return numbers.astype(np.min_scalar_type(-int(np.abs(numbers).max()) - 1))
+        packed = struct.pack(f"{len(values)}q", *values)  # faster than np.array
+    except struct.error:
+        return _numbers([value if abs(value) < 1 << 63 else NONE for value in values])
+    return _narrow(np.frombuffer(packed, np.int64))
+
+
+def _narrow(numbers: Numbers) -> Numbers:
+    """In the narrowest type that holds them, since most events have none of the ids."""
+    return numbers.astype(np.min_scalar_type(min(int(numbers.min()), -int(numbers.max()) - 1, -1)))
 
 
 def _mark_older_backward(meanings: list[Frame | None], ran_nodes: Indices) -> None:
@@ -219,5 +236,6 @@ def _left_out(names: list[tuple[str, str]], counts: Numbers, threads: list[Threa
     return notes
 
 
-def _tidy(shapes: bytes) -> str:
-    return b"".join(shapes.split()).replace(b",", b", ").decode(errors="replace")
+def _tidied(shapes: Iterable[bytes]) -> list[str]:
+    joined = b"\0".join(shapes).translate(None, b" \t\r\n").replace(b",", b", ")
+    return joined.decode(errors="replace").split("\0")

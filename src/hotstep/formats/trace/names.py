@@ -2,6 +2,7 @@
 
 import builtins
 import re
+from functools import lru_cache
 
 from hotstep.model.frames import BACKWARD_PREFIX, Frame, Kind
 
@@ -37,6 +38,7 @@ _MEANT_AS_BACKSLASH = str.maketrans(
 )
 
 
+@lru_cache(maxsize=8192)  # the ranks of a job share their names
 def frame_of(category: str, name: str) -> Frame | None:
     """None for a category that is not work, or not known."""
     category = category.lower()

@@ -4,13 +4,14 @@ No call is dropped. Python frames keep their times, and other spans are trimmed 
 """
 
 import re
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hotstep.formats import limits
 from hotstep.formats.trace.calls import Calls, limited_levels
-from hotstep.formats.trace.events import Events
+from hotstep.formats.trace.events import Events, among
 from hotstep.formats.trace.names import STEP_PREFIX
 from hotstep.formats.trace.times import Times
 from hotstep.model.frames import DEVICE_KINDS, MAIN_PROCESS, Frame, Kind
@@ -26,20 +27,20 @@ _TRIMMING_ROUNDS = 8
 
 def nest(events: Events) -> Calls:
     kind, start, end = events.kind, events.start.copy(), events.end.copy()
-    host = np.flatnonzero(~np.isin(kind, DEVICE_KINDS)).astype(np.int32)
+    host = np.flatnonzero(~among(kind, DEVICE_KINDS)).astype(np.int32)
     _trim_to_python(events, start, end, host)
     order = _in_order(events, start, end, host)
     start, end, lane = start[order], end[order], events.thread[order]
     is_runtime = kind[order] == Kind.RUNTIME
     parent = _parents(lane, start, end, is_runtime)
-    lanes, thread = np.unique(lane, return_inverse=True)
+    present = np.bincount(lane) > 0
+    lanes, thread = np.flatnonzero(present), np.cumsum(present, dtype=np.int32)[lane]
     roots = 1 + len(lanes)
-    thread = (thread + 1).astype(np.int32)
     parent = np.where(parent == NONE, thread, parent + roots)
     names = _thread_names(events, host, lanes)
     headings = [Frame(Kind.PROCESS, MAIN_PROCESS), *(Frame(Kind.THREAD, name) for name in names)]
 
-    def after_roots(of_roots: object, column: NDArray[np.generic]) -> NDArray[np.generic]:
+    def after_roots(of_roots: object, column: NDArray[Any]) -> NDArray[Any]:
         return np.concatenate([np.broadcast_to(np.array(of_roots, column.dtype), roots), column])
 
     calls = Calls(
@@ -47,11 +48,12 @@ def nest(events: Events) -> Calls:
         event=after_roots(NONE, order),
         thread=after_roots(range(roots), thread),
         frame=after_roots(len(events.frames) + np.arange(roots), events.frame[order]),
-        line=np.zeros(roots + len(order), np.int32),
+        line=np.broadcast_to(np.int32(0), roots + len(order)),
         start=after_roots(events.start.min(), start),
         end=after_roots(events.end.max(), end),
         frames=[*events.frames, *headings],
     )
+    del start, end, parent, thread, order, lane, host
     _remove_overlaps(calls, roots)
     return calls
 
@@ -61,7 +63,8 @@ def _in_order(events: Events, start: Times, end: Times, chosen: Indices) -> Indi
     order = chosen[np.argsort(start[chosen], kind="stable")]
     order = order[np.argsort(events.thread[order].astype(np.uint16), kind="stable")]
     same = (np.diff(start[order]) == 0) & (np.diff(events.thread[order]) == 0)
-    at = np.flatnonzero(np.append(same, False) | np.insert(same, 0, False)) if same.any() else []
+    pairs = np.flatnonzero(same)
+    at = np.union1d(pairs, pairs + 1)
     tied = order[at]
     kind = events.kind[tied]
     keys = events.external_id[tied], _RANKS[kind], -end[tied], kind == Kind.RUNTIME, start[tied]
@@ -99,6 +102,7 @@ def _remove_overlaps(calls: Calls, roots: int) -> None:
     earlier, later = siblings[:-1], siblings[1:]
     overlap = (parent[earlier] == parent[later]) & (end[earlier] > start[later])
     end[earlier[overlap]] = start[later[overlap]]
+    del siblings, earlier, later
     for level in calls.levels[2:]:
         limit = end[parent[level]]
         if (beyond := end[level] > limit).any():
@@ -109,7 +113,7 @@ def _remove_overlaps(calls: Calls, roots: int) -> None:
 
 def _trim_to_python(events: Events, start: Times, end: Times, host: Indices) -> None:
     """A label starts inside `__enter__` and ends inside `__exit__`: keep the part between them."""
-    is_python = np.isin(events.kind[host], _PYTHON_KINDS)
+    is_python = among(events.kind[host], _PYTHON_KINDS)
     if not is_python.any():
         return
     frames = _in_order(events, start, end, host[is_python])
@@ -169,7 +173,7 @@ class _Stacks:
         return np.arange(len(times)), frame
 
 
-def _thread_names(events: Events, host: Indices, lanes: Indices) -> list[str]:
+def _thread_names(events: Events, host: Indices, lanes: NDArray[np.intp]) -> list[str]:
     """Names without ids, so that ranks and repeats line up."""
     if not len(lanes):
         return []

@@ -6,7 +6,7 @@ import numpy as np
 
 from hotstep.formats.trace.calls import Calls
 from hotstep.formats.trace.device import exposed_time
-from hotstep.formats.trace.events import Events
+from hotstep.formats.trace.events import Events, among
 from hotstep.formats.trace.names import STEP_PREFIX
 from hotstep.formats.trace.phases import OPTIMIZER_STEP
 from hotstep.formats.trace.times import Times
@@ -32,6 +32,12 @@ class Windows:
         """The step at each time, or NONE."""
         step = np.searchsorted(self.start, times, side="right") - 1
         return np.where(times < np.append(self.end, 0)[step], step, NONE).astype(np.int32)
+
+    def is_steady(self, times: Times) -> Mask:
+        edges = np.array([self.start, self.end]).T[~self.warmup].ravel()
+        passed = np.searchsorted(edges, times, side="right")
+        passed &= 1
+        return passed.astype(bool)
 
 
 def find_windows(events: Events, calls: Calls, phase: Indices) -> Windows:
@@ -69,13 +75,13 @@ def _from_marks(events: Events, calls: Calls, marks: Indices) -> Windows:
 
 def _from_optimizer(calls: Calls, phase: Indices, updates: Indices) -> Windows:
     """Optimizers that follow one another with no forward or backward between end one step."""
-    working = np.sort(calls.start[np.isin(phase, (Phase.FORWARD, Phase.BACKWARD))])
+    working = np.sort(calls.start[among(phase, (Phase.FORWARD, Phase.BACKWARD))])
     ends = np.sort(calls.end[updates])
     done = np.searchsorted(working, ends)
     ends = ends[(np.diff(done, append=len(working) + 1) > 0) & (done > 0)]
     if not len(ends):
         return Windows(ends, ends, np.zeros(0, bool), 0, [])
-    first = calls.start[np.isin(phase, (Phase.DATA, Phase.FORWARD, Phase.BACKWARD))].min()
+    first = calls.start[among(phase, (Phase.DATA, Phase.FORWARD, Phase.BACKWARD))].min()
     note = "The trace has no ProfilerStep, so a step runs from one optimizer step to the next."
     start = np.append(first, ends[:-1])
     return Windows(start, ends, np.arange(len(ends)) == 0, int(calls.thread[updates[0]]), [note])
@@ -110,7 +116,7 @@ def divide_steps(calls: Calls, phase: Indices, windows: Windows) -> Steps:
     return Steps.of(
         wall_ns=(windows.end - windows.start).astype(np.float64),
         warmup=windows.warmup.astype(np.float64),
-        **dict(zip(PHASE_COLUMNS, ns.T, strict=True)),
+        **dict(zip(PHASE_COLUMNS, ns.T.astype(np.float64), strict=True)),
     )
 
 
@@ -120,7 +126,7 @@ def _close_gaps(during: Indices, step: Indices) -> None:
     before = np.maximum.accumulate(np.where(known, each, 0))
     after = np.minimum.accumulate(np.where(known, each, len(during) - 1)[::-1])[::-1]
     alike = (during[before] == during[after]) & (step[before] == step[after])
-    closed = ~known & alike & np.isin(during[before], (Phase.FORWARD, Phase.BACKWARD))
+    closed = ~known & alike & among(during[before], (Phase.FORWARD, Phase.BACKWARD))
     during[closed] = during[before[closed]]
 
 

@@ -1,6 +1,7 @@
 """Sums calls that have the same path into the nodes of the calling-context tree."""
 
 from dataclasses import dataclass, replace
+from random import Random
 from typing import Any
 
 import numpy as np
@@ -14,10 +15,11 @@ from hotstep.formats.trace.events import Events
 from hotstep.formats.trace.modules import find_modules
 from hotstep.formats.trace.names import STEP_NAME, STEP_PREFIX
 from hotstep.formats.trace.steps import Windows
+from hotstep.formats.trace.times import Times
 from hotstep.model.builder import derive_cumulative
 from hotstep.model.frames import Frame, Kind
-from hotstep.model.nodes import MEASURE_COLUMNS, NONE, Indices, Measures, Nodes
 from hotstep.model.identity import number_in_order, path_hashes, renumbered
+from hotstep.model.nodes import MEASURE_COLUMNS, NONE, Indices, Measures, Nodes
 from hotstep.model.run import Module
 
 NO_LAUNCH = "(no launch in the trace)"
@@ -48,7 +50,7 @@ def build_tree(
     node, first = number_in_order(hashes)
     del hashes
     limits.require_at_most(len(first), limits.MAX_NODES, "nodes")
-    keys = {name: column[first] for name, column in own.items()}
+    keys = {name: column[first].astype(np.int32) for name, column in own.items()}
     keys["parent"] = renumbered(calls.parent[first], node)
     keys["origin"] = renumbered(graph.origin[first], node)
     module = np.full(len(calls.frames), NONE, np.int32)
@@ -66,12 +68,12 @@ def build_tree(
     activity_node += len(keys["parent"])
     keys = _with_children(keys, distinct >> 32, distinct & 0xFFFFFFFF)
 
-    sums = _Sums(calls, node, keys["parent"])
+    sums = _Sums(calls, node, len(keys["parent"]))
     measures = {name: np.full(sums.size, np.nan) for name in MEASURE_COLUMNS}
     is_event = calls.event != NONE
-    measures["calls"] = sums.of(np.append(node[is_event], activity_node))
+    measures["calls"] = sums.of(node[is_event]) + sums.of(activity_node)
     measures["calls"][node[~is_event & (calls.kind == Kind.PYTHON)]] = np.nan
-    measures["self_ns"] = sums.own_time(np.arange(len(calls)), calls.end - calls.start)[0]
+    measures["self_ns"] = sums.self_ns()
     if len(activity_node):
         durations = events.end[launches.activity] - events.start[launches.activity]
         measures["device_ns"] = sums.of(activity_node, durations)
@@ -79,9 +81,9 @@ def build_tree(
         measures["graph_nodes"] = sums.of(node[graph.made_node])
     samples = np.empty((0, 0), np.float32)
     if len(windows):
-        steady = np.append(~windows.warmup, False)[windows.holding(calls.start)]
+        steady = windows.is_steady(calls.start)
         launched = steady[launches.launch] & (launches.launch != NONE)
-        counted = sums.of(np.append(node[steady & is_event], activity_node[launched]))
+        counted = sums.of(node[steady & is_event]) + sums.of(activity_node[launched])
         measures["steady_calls"] = counted + 0 * measures["calls"]
         measures["steady_self_ns"], samples = _steady_times(calls, windows, sums)
     nodes = Nodes(**keys, **measures)  # type: ignore[arg-type]
@@ -89,24 +91,26 @@ def build_tree(
 
 
 class _Sums:
-    def __init__(self, calls: Calls, node: Indices, parent: Indices) -> None:
-        self.size = len(parent)
+    def __init__(self, calls: Calls, node: Indices, size: int) -> None:
+        self.size = size
         self._calls, self._node = calls, node
         self._headings = node[calls.is_kind(Kind.PROCESS, Kind.THREAD)]
 
     def of(self, nodes: NDArray[Any], amounts: NDArray[Any] | None = None) -> Measures:
         return np.bincount(nodes, amounts, self.size).astype(np.float64)
 
-    def own_time(
-        self, call: NDArray[Any], ns: NDArray[Any], row: Any = 0, rows: int = 1
-    ) -> Measures:
-        """Rows by nodes: each call's time is added to its node, and taken from its caller's."""
-        cells, offset = rows * self.size, row * self.size
-        own = np.bincount(self._node[call] + offset, ns, cells).astype(np.float64)
-        own -= np.bincount(self._node[np.maximum(self._calls.parent[call], 0)] + offset, ns, cells)
-        own = own.reshape(rows, self.size)
-        own[:, self._headings] = 0
-        return np.maximum(own, 0)
+    def self_ns(self) -> Measures:
+        own, calls = np.zeros((1, self.size)), self._calls
+        for block in calls.blocks():
+            self.add_own_time(own, 0, block, calls.end[block] - calls.start[block])
+        return own.reshape(-1)
+
+    def add_own_time(self, table: Measures, row: Any, call: NDArray[Any], ns: Times) -> None:
+        """In a table of rows by nodes, adds a call's time to its node, less for its caller's."""
+        cells, amounts = table.reshape(-1), ns.astype(np.float64)
+        np.add.at(cells, row * self.size + self._node[call], amounts)
+        np.subtract.at(cells, row * self.size + self._node[self._calls.parent[call]], amounts)
+        table[:, self._headings] = 0
 
 
 def _steady_times(
@@ -114,21 +118,25 @@ def _steady_times(
 ) -> tuple[Measures, NDArray[np.float32]]:
     """A call that outlasts a step, as the training loop does, is shared out among its steps."""
     start, end = windows.start[~windows.warmup], windows.end[~windows.warmup]
-    first = np.searchsorted(end, calls.start, side="right").astype(np.int32)
-    spanned = np.maximum(np.searchsorted(start, calls.end) - first, 0).astype(np.int32)
-    limits.require_at_most(int(spanned.sum()), limits.MAX_EVENTS, "calls in its steps")
-    call = np.repeat(np.arange(len(calls), dtype=np.int32), spanned)
-    step = (first - np.cumsum(spanned, dtype=np.int32) + spanned)[call]
-    step += np.arange(len(call), dtype=np.int32)
-    ns = np.minimum(calls.end[call], end[step])
-    ns -= np.maximum(calls.start[call], start[step])
     rows = min(len(start), _SAMPLED_STEPS, _SAMPLED_CELLS // sums.size)
     row = np.full(len(start), NONE)
     # Chosen at random, since every nth step could fall in with periodic work.
-    row[np.sort(np.random.default_rng(0).permutation(len(start))[:rows])] = np.arange(rows)
-    chosen = (row != NONE)[step]
-    samples = sums.own_time(call[chosen], ns[chosen], row[step[chosen]], rows)
-    return sums.own_time(call, ns)[0], samples.astype(np.float32)
+    row[Random(0).sample(range(len(start)), rows)] = 0
+    row[row == 0] = np.arange(rows)
+    total, samples = np.zeros((1, sums.size)), np.zeros((rows, sums.size))
+    shares = 0
+    for block in calls.blocks():
+        first = np.searchsorted(end, calls.start[block], side="right")
+        spanned = np.maximum(np.searchsorted(start, calls.end[block]) - first, 0)
+        shares += int(spanned.sum())
+        limits.require_at_most(shares, limits.MAX_EVENTS, "calls in its steps")
+        call = np.repeat(block, spanned)
+        step = np.repeat(first - np.cumsum(spanned) + spanned, spanned) + np.arange(len(call))
+        ns = np.minimum(calls.end[call], end[step]) - np.maximum(calls.start[call], start[step])
+        sums.add_own_time(total, 0, call, ns)
+        chosen = row[step] != NONE
+        sums.add_own_time(samples, row[step[chosen]], call[chosen], ns[chosen])
+    return total[0], samples.astype(np.float32)
 
 
 def _final_frames(
