@@ -86,6 +86,7 @@ def test_callables_get_their_arguments_and_distinct_names():
         ("", "torch.rand(8)", "1 - torch.rand(8)", None),
         ("", "torch.zeros(8)", "torch.rand(8)", False),
         ("", "object()", "(object())", None),
+        ("a = list(range(999))", "a", "[*a[:-1], 0]", False),
         ("", "1", "pass", None),
     ],
 )
@@ -101,6 +102,9 @@ def test_results_are_compared_with_a_tolerance_for_their_type(setup, first, othe
         (lambda: torch.full((2, 3), 3.0), lambda x: x.mul_(x)),
         (lambda: torch.full((2, 3), 3.0), lambda x: x.t_()),
         (lambda: torch.full((2, 3), 3.0), lambda x: x.numpy().fill(0)),
+        (lambda: torch.ones(2), lambda x: x.resize_(50)),
+        (lambda: torch.ones(2), lambda x: x.requires_grad_()),
+        (lambda: torch.ones(2), lambda x: x.mul_(torch.ones(2, requires_grad=True))),
         (lambda: torch.ones(1).expand(3), lambda x: x[0].add_(1)),
         (lambda: np.array([3, 1, 2]), lambda x: x.sort()),
         (lambda: [3, 1, 2], lambda x: x.sort()),

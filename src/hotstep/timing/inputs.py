@@ -4,6 +4,7 @@ import copy
 import operator
 import random
 from collections.abc import Iterable
+from contextlib import nullcontext
 from typing import Any, Protocol
 
 import numpy as np
@@ -57,8 +58,9 @@ def _save(value: Any, *, containers: bool) -> Saved | None:
         torch = loaded_torch()
         if torch.nn.parameter.is_lazy(value):
             return None
-        plain = value.layout == torch.strided and not (value.is_meta or value.is_nested)
-        return _SavedTensor(value) if plain and not value.is_quantized else None
+        unusual = value.is_meta or value.is_nested or value.is_quantized
+        plain = type(value.data) is torch.Tensor and value.layout == torch.strided and not unusual
+        return _SavedTensor(value) if plain else None
     if isinstance(value, np.ndarray) and value.flags.writeable:
         return _SavedArray(value)
     if containers and isinstance(value, list | dict | set | bytearray):
@@ -68,23 +70,31 @@ def _save(value: Any, *, containers: bool) -> Saved | None:
 
 class _SavedTensor:
     def __init__(self, tensor: Any) -> None:
-        self._tensor = tensor
+        self._tensor, self._requires_grad = tensor, tensor.requires_grad
         # `.data` keeps the shape through `t_()`, and writing to it leaves autograd's checks alone.
         self._alias = self._memory = tensor.data
         for dimension, stride in enumerate(tensor.stride()):
             if stride == 0 and tensor.shape[dimension] > 1:  # expanded, so not writable as it is
                 self._memory = self._memory.narrow(dimension, 0, 1)
-        self._values = self._memory.clone()
+        self._values = self._memory.to("cpu", copy=True)  # a device may have no room for two
 
     def changed(self) -> bool:
-        now, then = self._memory, self._values
-        return self._reshaped() or not ((now == then) | ((now != now) & (then != then))).all()
+        now, then = self._memory.cpu(), self._values
+        same_values = ((now == then) | ((now != now) & (then != then))).all()
+        return (
+            self._reshaped() or self._tensor.requires_grad != self._requires_grad or not same_values
+        )
 
     def restore(self) -> None:
-        with loaded_torch().inference_mode(self._memory.is_inference()):
+        with loaded_torch().inference_mode() if self._memory.is_inference() else nullcontext():
             self._memory.copy_(self._values)
             if self._reshaped():
                 self._tensor.data = self._alias
+        if self._tensor.requires_grad != self._requires_grad:
+            if self._tensor.is_leaf:
+                self._tensor.requires_grad_(self._requires_grad)
+            elif self._tensor._base is None:  # an in-place operator has tied it into a graph
+                self._tensor.detach_()
 
     def _reshaped(self) -> bool:
         now, then = ((t.shape, t.stride(), t.dtype, t.device) for t in (self._tensor, self._alias))

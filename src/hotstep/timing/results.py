@@ -20,6 +20,7 @@ TOLERANCES = {
     "bfloat16": 3e-2,
 }
 _EIGHT_BIT_TOLERANCE = 0.25
+_LONG = 100
 
 
 class Incomparable(Exception):
@@ -47,7 +48,7 @@ def keep(result: Any) -> Any:
     try:
         if is_tensor(result):
             return _keep_tensor(result.detach())
-        if isinstance(result, np.ndarray | np.number | int | float | complex):
+        if isinstance(result, np.ndarray | np.number | int | float | complex) or _is_long(result):
             array = np.array(result)
             return _Numbers(array, array.dtype.name)
         if (held := parts(result)) is not None:
@@ -59,6 +60,12 @@ def keep(result: Any) -> Any:
     return _Opaque(type(result).__name__)
 
 
+def _is_long(result: Any) -> bool:
+    """Whether it is a list of numbers that would be slow to compare one by one."""
+    is_long = isinstance(result, list | tuple) and len(result) > _LONG
+    return is_long and set(map(type, result)) <= {int, float, bool}
+
+
 def _keep_tensor(tensor: Any) -> Any:
     if tensor.is_nested:
         return keep(tensor.unbind())
@@ -66,7 +73,8 @@ def _keep_tensor(tensor: Any) -> Any:
     dtype = str(tensor.dtype).removeprefix("torch.")
     if tensor.is_floating_point() and tensor.element_size() < 4:  # numpy lacks most of these
         tensor = tensor.float()
-    return _Numbers(tensor.numpy(force=True).copy(), dtype)
+    # Cloned first, because a tensor that numpy has seen can no longer be resized.
+    return _Numbers(tensor.clone().numpy(force=True), dtype)
 
 
 def difference(first: Any, other: Any) -> str | None:

@@ -69,13 +69,13 @@ def from_statement(text: str, namespace: dict[str, Any]) -> Variant:
         if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load)
     }
     rebound = sorted(assigned & inputs.keys())
-    start = ast.parse("\n".join(f"{name} = _hotstep_inputs[{name!r}]" for name in rebound)).body
+    start = ast.parse("\n".join(f"{name} = _hotstep_names[{name!r}]" for name in rebound)).body
     template: Any = ast.parse(_TEMPLATE)
     template.body[0].body = [*start, *_returning(body)]
     template.body[1].body[0].body = [*start, *body]
-    scope = {**namespace, "_hotstep_repeat": repeat, "_hotstep_inputs": inputs}
+    namespace.update(_hotstep_repeat=repeat, _hotstep_names=namespace)
     functions: dict[str, Any] = {}
-    exec(compile(ast.fix_missing_locations(template), "<statement>", "exec"), scope, functions)
+    exec(compile(ast.fix_missing_locations(template), "<statement>", "exec"), namespace, functions)
     return Variant(functions["once"], functions["loop"], inputs, _surroundings(inputs))
 
 
