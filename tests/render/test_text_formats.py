@@ -9,6 +9,7 @@ from hotstep import render
 from hotstep.model import units
 from hotstep.model.table import Column, Table
 from hotstep.render import as_html
+from hotstep.render.grid import shorten
 
 HOSTILE = "=SUM(1)\x1b[31m\n<b>|*x*[red]"
 COLUMNS = [Column("name"), Column("self_ns", "ns", "self"), Column("device_ns", "ns")]
@@ -116,3 +117,15 @@ def test_markdown_shows_names_as_they_are():
 def test_html_escapes_names():
     page = as_html.render(TABLE)
     assert "<b>" not in page and page.count("&lt;b&gt;") == 2 and "1.23 ms" in page
+
+
+@pytest.mark.parametrize(
+    ("name", "short"),
+    [
+        ("<method 'run_backward' of 'torch._C._EngineBase' objects>", "<_EngineBase.run_backward>"),
+        ("autograd::engine::evaluate_function: AddmmBackward0", "…: AddmmBackward0"),
+        ("void at::native::batch_norm_kernel<float, 512>(int)", "…batch_norm_kernel<float, 5…"),
+    ],
+)
+def test_a_long_name_keeps_what_tells_it_apart(name, short):
+    assert shorten(name, 28) == short

@@ -262,3 +262,27 @@ def test_without_executing_lines_time_is_on_the_def_line_and_a_note_says_so():
 def test_raw_puts_the_overhead_back():
     profile = tree("main app.py:1\n op aten::mm @2 self=5 overhead=3")
     assert picked(profile, "lines", "line", "forward_ns", raw=True) == {2: 8}
+
+
+def test_waiting_for_the_autograd_thread_is_not_on_the_backward_line():
+    profile = tree("""
+        main app.py:1
+          op aten::mm @2 self=1 id=mm
+          builtin "<method 'run_backward' of 'torch._C._EngineBase' objects>" @3 self=21
+        thread autograd
+          backward MmBackward0 origin=mm self=20
+    """)
+    assert picked(profile, "lines", "line", *TIMES) == {2: (1, 20)}
+    assert "21 ns waiting for backward" in view(profile, "lines").notes[0]
+
+
+def test_a_sleeping_side_thread_does_not_lead():
+    profile = tree("""
+        main app.py:1
+          op aten::mm @2 self=1
+        thread monitor
+          run tqdm/_monitor.py:50
+            builtin acquire @60 self=1000
+    """)
+    assert list(picked(profile, "lines", "line", "forward_ns").items()) == [(2, 1), (60, 1000)]
+    assert [row["line"] for row in view(profile, "summary").sections[0].rows] == [2]

@@ -1,5 +1,6 @@
 """Fits a table's rows to a width: it moves, shortens and at last drops columns, and says so."""
 
+import re
 import textwrap
 from collections.abc import Iterator
 
@@ -12,6 +13,13 @@ _GAP = 2
 _BELOW = 4  # the indent of what is shown under a row
 _LEAST = {"source": 30, "place": 22, "path": 22}
 _LEAST_FIRST, _LEAST_OTHER = 24, 12
+# What a long name can best spare.
+_ABBREVIATIONS = [
+    (re.compile(r"^<method '(\w+)' of '(?:\w+\.)*(\w+)' objects>$"), r"<\2.\1>"),
+    (re.compile(r"^<built-in (?:method|function) (?:torch\._C\.)?(\S+).*>$"), r"<\1>"),
+    (re.compile(r"^autograd::engine::evaluate_function:"), "…:"),
+    (re.compile(r"^void (?:[\w()]+::|\(anonymous namespace\)::)*"), "…"),
+]
 _STYLES = {"place": "dim", "source": "cyan"}
 
 
@@ -27,7 +35,12 @@ def shorten(text: str, width: int, unit: str = "text") -> str:
     """A path keeps its end, source its start, and a name some of both."""
     if width_of(text) <= width:
         return text
-    at_start = {"path": 0.0, "place": 0.0, "source": 1.0}.get(unit, 0.4)
+    is_signature = text.startswith("void ")
+    at_start = {"path": 0.0, "place": 0.0, "source": 1.0}.get(unit, 1.0 if is_signature else 0.4)
+    for pattern, shorter in _ABBREVIATIONS if unit == "text" else ():
+        text = pattern.sub(shorter, text)
+    if width_of(text) <= width:
+        return text
     for kept in range(min(width, len(text)) - 1, 0, -1):
         start = round(kept * at_start)
         short = f"{text[:start]}…{text[len(text) - (kept - start) :]}"

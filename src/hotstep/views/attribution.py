@@ -63,6 +63,15 @@ class Attribution:
         return np.asarray(self.worker == NONE)
 
     @cached_property
+    def in_background(self) -> Mask:
+        """On a side thread that runs no operator, as a progress bar's does, in a torch program."""
+        thread, profile = self.nearest(Kind.THREAD), self.profile
+        working = thread[profile.is_kind(*OPERATOR_KINDS, *DEVICE_KINDS, Kind.RUNTIME)]
+        is_main = np.array([frame.name == "MainThread" for frame in profile.frames], bool)
+        beside = ~np.isin(thread, working) & ~holds(is_main[self.nodes.frame], thread)
+        return np.asarray(beside & self.in_main & bool(working.size))
+
+    @cached_property
     def has_device(self) -> bool:
         nodes = self.nodes
         return bool((nodes.device_ns > 0).any() or (nodes.device_cumulative_ns > 0).any())
@@ -137,6 +146,17 @@ class Attribution:
         """Backward work whose forward operator is unknown."""
         return np.asarray((self.forward_node == NONE) & (self.apart == NONE))
 
+    @cached_property
+    def awaits_backward(self) -> Mask:
+        """The call into the engine, when backward runs on other threads, as it does on a GPU."""
+        profile = self.profile
+        if not (profile.is_kind(Kind.BACKWARD) & (self.function == NONE)).any():
+            return np.zeros(len(self.nodes), bool)
+        names = [
+            frame.kind == Kind.BUILTIN and "run_backward" in frame.name for frame in profile.frames
+        ]
+        return np.array(names, bool)[self.nodes.frame] & ~self.in_backward
+
     def _follow_origins(self, settled: Mask) -> Indices:
         """The first settled node on each node's chain of origins, which double backward makes."""
         found = np.where(settled, self.index, at(self.nodes.origin, self.backward_node))
@@ -154,6 +174,7 @@ class Attribution:
         phase, module = self.nodes.phase, self.module_node
         # A module's method can run the optimizer, the loader or backward. None of those is forward.
         is_forward = np.isin(phase, (Phase.FORWARD, Phase.OTHER)) | (phase == phase[module])
+        is_forward &= ~self.awaits_backward
         charged = (self.in_backward | self.recomputed | is_forward) & (self.apart == NONE)
         return np.where(charged, at(module, self.forward_node), NONE).astype(np.int32)
 
@@ -205,4 +226,5 @@ class Attribution:
         # Recomputation has lines of its own, unless the nearest is the one that calls backward().
         has_lines = self.recomputed & (at(self.caller, site) > self.backward_node)
         site = at(site, self._follow_origins(~self.in_backward | has_lines))
-        return np.where(self.interpreted | (self.apart != NONE), NONE, site).astype(np.int32)
+        on_no_line = self.interpreted | self.awaits_backward | (self.apart != NONE)
+        return np.where(on_no_line, NONE, site).astype(np.int32)

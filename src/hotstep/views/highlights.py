@@ -51,10 +51,11 @@ class _Dearest:
     def __init__(self, whose: Attribution, rows: int) -> None:
         self._whose, self._rows = whose, rows
         run, steady = whose.profile.run, steady_nodes(whose.profile)
-        self._self_ns = steady.self_ns * whose.in_main / (steady.steps or 1)
-        self._calls = steady.calls * whose.in_main / (steady.steps or 1)
+        counts = whose.in_main & ~whose.in_background
+        self._self_ns = steady.self_ns * counts / (steady.steps or 1)
+        self._calls = steady.calls * counts / (steady.steps or 1)
         self._device_steps = (run.device_steps or run.recorded_steps or 1) if steady.steps else 1
-        self._device_ns = whose.device_ns * whose.in_main / self._device_steps
+        self._device_ns = whose.device_ns * counts / self._device_steps
         self._scope = "a step" if steady.steps else "in all"
 
     def modules(self) -> Table:
@@ -63,7 +64,7 @@ class _Dearest:
         if whose.recomputed.any():
             again = modules.sum(self._self_ns, whose.recomputed)
             measures[Column("recompute_ns", "ns", "recompute")] = again
-        keys = [Column("path", "path", "Modules, without submodules")]
+        keys = [Column("path", "path", "Modules by own time")]
         return self._table("modules", keys, modules, measures)
 
     def lines(self) -> Table:
@@ -72,7 +73,9 @@ class _Dearest:
         table = self._table("lines", keys, lines, self._passes(lines, self._self_ns))
         for row in table.rows:
             row["source"] = source_line(self._whose.profile, row) or row["function"]
-        table.columns.append(SOURCE)
+        table.columns.append(
+            SOURCE if self._whose.profile.sources else replace(SOURCE, heading="in")
+        )
         return table
 
     def ops(self) -> Table:

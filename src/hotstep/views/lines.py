@@ -55,10 +55,13 @@ def build(whose: Attribution, options: Options) -> Table:
         measures[FLOP_RATE] = flop_rate(whose, measures[FLOPS], host_ns, device_ns)
     labels = [label | {"source": source_line(profile, label)} for label in lines.labels]
     used = np.any([measure > 0 for measure in measures.values()], axis=0)
-    order = largest_first(np.fmax(host_ns, device_ns), keep=used)
+    background_ns = lines.sum(nodes.self_ns, whose.in_background)
+    order = largest_first(np.fmax(host_ns - background_ns, device_ns), host_ns, keep=used)
     table = tabulate("lines", [*KEYS, SOURCE], labels, measures, order)
     if table.rows:
         table.notes = _notes(whose, lines.row == NONE)
+    if (background_ns > 0).any():
+        table.notes.append("Lines of side threads that ran no operator come last.")
     return table
 
 
@@ -69,7 +72,8 @@ def source_line(profile: Profile, place: Row) -> str | None:
 
 def _notes(whose: Attribution, on_no_line: Mask) -> list[str]:
     profile, notes = whose.profile, []
-    if (whose.caller_line[whose.site[whose.site != NONE]] == 0).any():
+    sites = whose.site[(whose.site != NONE) & (whose.nodes.self_ns > 0)]
+    if (whose.caller_line[sites] == 0).any():
         notes.append(
             "Where this source does not say which line was running, time is on the line of the"
             " function's def."
@@ -80,8 +84,9 @@ def _notes(whose: Attribution, on_no_line: Mask) -> list[str]:
         "of imports": apart_kind == Kind.IMPORT,
         "of compilation": apart_kind == Kind.COMPILE,
         "of garbage collection": apart_kind == Kind.GC,
-        "outside own code": on_no_line & ~whose.interpreted & (whose.apart == NONE),
+        "waiting for backward on other threads": whose.awaits_backward,
     }
+    parts["outside own code"] = on_no_line & ~np.any(list(parts.values()), axis=0)
     times = {
         what: np.nansum(whose.nodes.self_ns[part & whose.in_main]) for what, part in parts.items()
     }

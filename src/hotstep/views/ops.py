@@ -26,7 +26,7 @@ from hotstep.views.source import source_name
 
 _WORK = ("flops", "flops_per_s", "saved_bytes")
 _HOST = ("self_ns", "self_percent", *_WORK, "total_ns", "total_percent", "mean_ns")
-_DEVICE = ("device_self_ns", "device_total_ns", *_WORK, "self_ns", "total_ns", "self_percent")
+_DEVICE = ("device_self_ns", "device_total_ns", *_WORK, "self_ns", "total_ns")
 
 
 def build(whose: Attribution, options: Options) -> Table:

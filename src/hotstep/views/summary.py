@@ -20,7 +20,7 @@ COLUMNS = [
     Column("module"),
     Column("saving_ns", "ns", "saving"),
 ]
-_DEEPER = ("modules", "lines", "ops", "functions", "kernels", "stacks", "tree")
+_DEEPER = ("ranks", "modules", "lines", "ops", "functions", "kernels", "stacks", "tree")
 _NOTABLY_SLOWER = 1.25
 
 
@@ -57,7 +57,8 @@ def build(whose: Attribution, options: Options) -> Table:
     deeper = _DEEPER if "ops" in views else ("functions", "tree", "stacks", "kernels")
     table.commands = _commands([name for name in deeper if name in views], options.path)
     if steps and steps.left_out:
-        table.notes.append("Step times leave out warm-up: the first step and any that compiled.")
+        but = "; device times are means over all the steps that they cover" * whose.has_device
+        table.notes.append(f"Times leave out warm-up, the first step and any that compiled{but}.")
     return table
 
 
