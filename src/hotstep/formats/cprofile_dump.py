@@ -71,7 +71,7 @@ def _profile(statistics: dict[Key, Any]) -> Profile:
             builder.add(builder.node(above, frame), **rest._asdict())
     calls, primitive, own, _ = (int(sum(column)) for column in builder.measures.values())
     limits.require_at_most(max(calls, primitive, own), limits.MAX_NUMBER, "as a total")
-    run = Run("cProfile", wall_ns=own, totals={"calls": calls, "primitive_calls": primitive})
+    run = Run("cProfile dump", wall_ns=own, totals={"calls": calls, "primitive_calls": primitive})
     note = "cProfile keeps each function's callers and no deeper stacks."
     return builder.build(run, flat=True, notes=[note])
 

@@ -183,6 +183,8 @@ def open_source(path: str, progress: Progress | None = None) -> Iterator[Source]
         if sys.stdin is None:
             raise HotstepError("standard input is closed; name a file")
         yield Source(source_name(path), sys.stdin.buffer, progress)
+    elif "\0" in path:
+        raise HotstepError(f"{path!r}: a path cannot hold a NUL; check the path")
     else:
         with open(path, "rb") as file:
             yield Source(path, file, progress)

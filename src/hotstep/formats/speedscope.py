@@ -7,7 +7,7 @@ import msgspec
 
 from hotstep.formats import limits
 from hotstep.formats.source import Source
-from hotstep.formats.stack_tree import SAMPLES_NOTE, Site, StackTree, function_frame
+from hotstep.formats.stack_tree import NAMESAKES_NOTE, SAMPLES_NOTE, Site, StackTree, function_frame
 from hotstep.model.frames import Frame, Kind
 from hotstep.model.nodes import NONE
 from hotstep.model.profile import Profile
@@ -95,6 +95,7 @@ def _profile(file: _File, threads: list[_Thread]) -> Profile:
         notes.append("Calls count a frame's openings; a sampling profiler misses short calls.")
     # py-spy gives the line that was executing. Others give the line of the `def`.
     executing = (file.exporter or "").startswith("py-spy")
+    notes += [NAMESAKES_NOTE] * executing
 
     def describe(key: int | str) -> Site:
         if isinstance(key, str):
@@ -107,7 +108,7 @@ def _profile(file: _File, threads: list[_Thread]) -> Profile:
             return Site(function_frame(frame.name, frame.file or ""), line)
         return Site(function_frame(frame.name, frame.file or "", line))
 
-    return tree.build(describe, Run("speedscope", title=file.name or ""), notes=notes)
+    return tree.build(describe, Run("speedscope file", title=file.name or ""), notes=notes)
 
 
 def _add_samples(tree: StackTree[int | str], thread: _Thread, measure: str) -> None:

@@ -13,6 +13,8 @@ from hotstep.model.run import Run
 
 SAMPLES_NOTE = "The source counts samples and states no unit of time, so there are no times."
 
+NAMESAKES_NOTE = "Functions of one name in one file, such as each class's __init__, are one row."
+
 Key = TypeVar("Key", bound=Hashable)
 
 

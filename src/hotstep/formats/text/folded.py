@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from itertools import islice
 
 from hotstep.formats import limits
-from hotstep.formats.stack_tree import SAMPLES_NOTE, Site, StackTree, function_frame
+from hotstep.formats.stack_tree import NAMESAKES_NOTE, SAMPLES_NOTE, Site, StackTree, function_frame
 from hotstep.formats.text import torch_stacks
-from hotstep.formats.text.page import SEARCHED_LINES, Found, Line, Page, without_margin
+from hotstep.formats.text.page import SEARCHED_LINES, Found, Line, Page, is_rule, without_margin
 from hotstep.formats.text.pyspy_dump import pyspy_site
 from hotstep.formats.text.rows import RowWalk
 from hotstep.model.frames import Frame, Kind
@@ -16,7 +16,7 @@ from hotstep.model.run import Run
 
 _NUMBER = re.compile(r"[0-9]{1,19}(?:\.[0-9]{1,20})?(?:e[-+]?[0-9]{1,2})?")
 # Prose and code have a space after a semicolon, and CSV has a number or nothing there.
-_NOT_FRAMES = re.compile(r";(?:[\s;]|[-+]?[0-9][0-9.,:-]*+(?:;|$))")
+_NOT_FRAMES = re.compile(r";(?:[\s;]|[-+]?[0-9][0-9.,:-]*+(?:;|$))| [-+*/]?=$")
 _TORCH_FRAME = re.compile(r"\([0-9]+\):_|^<built-in_|^nn\.Module:_")
 _THREAD = re.compile(r"thread \((?:0x)?[0-9A-Fa-f]+\)")
 _PROCESS = re.compile(r"process [0-9]+:")
@@ -57,10 +57,10 @@ def _first_line(page: Page) -> Line | None:
         if weight and (_is_stack(stack) or " " not in stack):
             run.append(line)
             stacks += _is_stack(stack)
-            if stacks >= _ENOUGH_LINES:
+            if stacks >= _ENOUGH_LINES or (";" in stack and _has_known_frames(stack)):
                 return run[0]
             best = best or (run[0] if stacks else None)
-        else:
+        elif not is_rule(line.text):
             run, stacks, others = [], 0, others + (not _is_stack(line.text.strip()))
     return best if others <= _ENOUGH_LINES else None
 
@@ -84,15 +84,20 @@ def _root(line: Line) -> str:
 def _is_stack(text: str) -> bool:
     if ";" in text:
         return not _NOT_FRAMES.search(text) or bool(_PROCESS.match(text))
-    site = pyspy_site(text)
-    return bool(site and site.line) or bool(_TORCH_FRAME.search(text))
+    return _has_known_frames(text)
+
+
+def _has_known_frames(stack: str) -> bool:
+    site = pyspy_site(stack.partition(";")[0])
+    return bool(site and site.line) or bool(_TORCH_FRAME.search(stack))
 
 
 def _from_sampler(weights: dict[str, float], notes: list[str]) -> Profile:
     tree = StackTree[str]()
     for stack, weight in weights.items():
         tree.add(tree.stack(stack.split(";", limits.MAX_DEPTH)), "stack_samples", weight)
-    return tree.build(_site, Run("folded stacks"), notes=[*notes, SAMPLES_NOTE])
+    notes += [NAMESAKES_NOTE] * any(stack.endswith(")") for stack in weights)
+    return tree.build(_site, Run("file of folded stacks"), notes=[*notes, SAMPLES_NOTE])
 
 
 def _site(text: str) -> Site:
@@ -116,5 +121,6 @@ def _from_torch(weights: dict[str, float], notes: list[str]) -> Profile:
         "export_stacks() gives operators' time by stack, without their names. It was read as host "
         "time; the file does not say if a device metric was chosen."
     )
-    run = Run("torch.profiler stacks")
+    notes.append(NAMESAKES_NOTE)
+    run = Run("torch.profiler stack export")
     return tree.build(lambda k: torch_stacks.site_of(torch_stacks.with_spaces(k)), run, notes=notes)

@@ -109,7 +109,8 @@ def _lost_digits(row: OperatorRow) -> bool:
 
 def _build(table: _Table, run: Run) -> Profile:
     measures = [name for name in table.layout.measures if name in MEASURE_COLUMNS]
-    builder = Builder(measures)
+    # A table does not tell calls from within an operator of the same name.
+    builder = Builder(measures + ["primitive_calls"] * ("calls" in measures))
     thread = builder.thread()
     rows, notes = _without_annotations(table.rows, table.notes)
     inner_first = torch_stacks.innermost_first(row.stack for row in rows) is not False
@@ -121,6 +122,8 @@ def _build(table: _Table, run: Run) -> Profile:
         largest = max((value for value in values.values() if value > 0), default=0)
         limits.require_at_most(largest, limits.MAX_NUMBER // limits.MAX_ROWS * 100, "in one cell")
         builder.add(node, **{name: max(value, 0) for name, value in values.items()})
+        if "calls" in values:
+            builder.add(node, primitive_calls=values["calls"])
         placed.append(node)
     return builder.build(run, flat=True, notes=notes + _caveats(rows, placed, run))
 
