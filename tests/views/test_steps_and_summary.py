@@ -140,3 +140,9 @@ def test_a_source_that_can_never_give_a_view_names_those_that_it_can():
         "old.txt: no ops view, because this cProfile table has no operators;"
         " it can give summary, functions"
     )
+
+
+def test_a_trace_without_stacks_has_no_lines():
+    profile = tree("backward MmBackward0 self=5", collector="torch.profiler trace")
+    table = view(profile, "lines")
+    assert table.rows == [] and "has no Python frames" in table.notes[0]

@@ -46,6 +46,8 @@ def view(profile: Profile, name: str, **asked: Any) -> Table:
         if getattr(options, option) and option not in definition.takes
     ]
     table = definition.build(whose, options)
+    if reason:  # whatever rows it has are only of what could not be attributed
+        table = replace(table, rows=[], notes=[])
     table = replace(table, notes=[*table.notes, *notes], run=run_facts(whose.profile))
     table = select(table, sort=options.sort, limit=options.limit, filter=options.filter)
     if definition.screen:

@@ -155,7 +155,7 @@ class Attribution:
         names = [
             frame.kind == Kind.BUILTIN and "run_backward" in frame.name for frame in profile.frames
         ]
-        return np.array(names, bool)[self.nodes.frame] & ~self.in_backward
+        return np.asarray(np.array(names, bool)[self.nodes.frame] & ~self.in_backward)
 
     def _follow_origins(self, settled: Mask) -> Indices:
         """The first settled node on each node's chain of origins, which double backward makes."""

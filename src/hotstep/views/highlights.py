@@ -57,6 +57,8 @@ class _Dearest:
         self._device_steps = (run.device_steps or run.recorded_steps or 1) if steady.steps else 1
         self._device_ns = whose.device_ns * counts / self._device_steps
         self._scope = "a step" if steady.steps else "in all"
+        if (ranks := len(whose.profile.ranks)) > 1:
+            self._scope += f" of {ranks:,} ranks"
 
     def modules(self) -> Table:
         modules, whose = by_module(self._whose), self._whose

@@ -20,7 +20,7 @@ COLUMNS = [
     Column("module"),
     Column("saving_ns", "ns", "saving"),
 ]
-_DEEPER = ("ranks", "modules", "lines", "ops", "functions", "kernels", "stacks", "tree")
+_DEEPER = ("modules", "lines", "ops", "functions", "kernels", "stacks", "tree")
 _NOTABLY_SLOWER = 1.25
 
 
@@ -54,7 +54,11 @@ def build(whose: Attribution, options: Options) -> Table:
         table.lead += overview.stack_sentences(whose)
     if views == ["summary"]:
         table.lead.append("Nothing was recorded.")
-    deeper = _DEEPER if "ops" in views else ("functions", "tree", "stacks", "kernels")
+    deeper: tuple[str, ...] = (
+        _DEEPER if "ops" in views else ("functions", "tree", "stacks", "kernels")
+    )
+    if len(profile.ranks) > 1:
+        deeper = ("ranks", *deeper)
     table.commands = _commands([name for name in deeper if name in views], options.path)
     if steps and steps.left_out:
         but = "; device times are means over all the steps that they cover" * whose.has_device
