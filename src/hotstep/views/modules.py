@@ -5,7 +5,7 @@ import numpy as np
 from hotstep.model.frames import Kind
 from hotstep.model.nodes import NONE, Mask, Measures
 from hotstep.model.table import INDENT, Column, Row, Table
-from hotstep.model.units import counted, duration
+from hotstep.model.units import duration
 from hotstep.views.attribution import Attribution
 from hotstep.views.definition import Options, View
 from hotstep.views.grouping import NO_LAUNCH, NO_ORIGIN, process_name, unlaunched
@@ -111,20 +111,24 @@ def lacks(whose: Attribution) -> str | None:
 
 
 def screen(table: Table, whose: Attribution, options: Options) -> Table:
-    keys = [k for k in _SHOWN if k != "recompute_ns" or any(row[k] for row in table.rows)]
+    unwanted = {"recompute_ns": not any(row["recompute_ns"] for row in table.rows)}
+    # Both do not fit 80 columns.
+    unwanted["parameters"] = any(row["forward_ns_per_sample"] for row in table.rows)
+    keys = [key for key in _SHOWN if not unwanted.get(key)]
     if options.reorders:
         return for_screen(table, keys, limit=options.limit)
     shown = for_screen(table, keys, limit=len(table.rows))
+    shown.columns[0] = Column("path", heading="module")  # it will hold a name, and not a path
     modules = whose.profile.modules
     owners = {m.path: modules[m.parent].path for m in modules if m.parent != NONE}
     depths: dict[str, int] = {}
     for module in modules:
         depths[module.path] = depths[owners[module.path]] + 1 if module.path in owners else 0
     if options.limit is None and len(shown.rows) > _SCREEN_ROWS:
-        shown.rows = _shallowest(shown.rows, depths, owners)
+        shown.rows = _shallowest(shown.rows, depths)
         shown.notes.append(
-            f"{counted(len(table.rows) - len(shown.rows), 'deeper or cheaper module')} are counted"
-            " in their owners but not listed; --limit N or --filter TEXT shows them."
+            f"These are {len(shown.rows)} of {len(table.rows):,} modules. The deeper or cheaper ones"
+            " count in their owners; --limit N or --filter TEXT shows them."
         )
     shown.rows = [
         row | {"path": _short_name(row, owners), INDENT: depths.get(row["path"], 0)}
@@ -133,7 +137,7 @@ def screen(table: Table, whose: Attribution, options: Options) -> Table:
     return shown
 
 
-def _shallowest(rows: list[Row], depths: dict[str, int], owners: dict[str, str]) -> list[Row]:
+def _shallowest(rows: list[Row], depths: dict[str, int]) -> list[Row]:
     """Whole levels while they fit, then the dearest of the next. Owners come before the owned."""
 
     def rank(row: Row) -> tuple[int, int]:

@@ -62,7 +62,9 @@ def build(whose: Attribution, options: Options) -> Table:
     table.commands = _commands([name for name in deeper if name in views], options.path)
     if steps and steps.left_out:
         but = "; device times are means over all the steps that they cover" * whose.has_device
-        table.notes.append(f"Times leave out warm-up, the first step and any that compiled{but}.")
+        table.notes.append(
+            f"A step's times leave out warm-up: the first and any that compiled{but}."
+        )
     return table
 
 
