@@ -48,6 +48,8 @@ def measure_rank(profile: Profile, waits: Measures | None = None) -> Rank:
     transfers = on_device & _of_frames(profile, [_is_transfer(f) for f in profile.frames])
     if profile.device and transfers.any():
         waiting, waits = profile.device.exposed_communication_ns / device_steps, None
+    elif any(frame.name.startswith("nccl:") for frame in profile.frames) and waits is None:
+        waiting = math.nan  # the host only queues these, and the device was not recorded
     elif waits is not None:
         waiting = waits.mean()
     else:

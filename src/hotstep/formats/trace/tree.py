@@ -129,7 +129,7 @@ def _steady_times(
         first = np.searchsorted(end, calls.start[block], side="right")
         spanned = np.maximum(np.searchsorted(start, calls.end[block]) - first, 0)
         shares += int(spanned.sum())
-        limits.require_at_most(shares, limits.MAX_EVENTS, "calls in its steps")
+        limits.require_at_most(shares - len(calls), limits.MAX_NODES, "calls that outlast a step")
         call = np.repeat(block, spanned)
         step = np.repeat(first - np.cumsum(spanned) + spanned, spanned) + np.arange(len(call))
         ns = np.minimum(calls.end[call], end[step]) - np.maximum(calls.start[call], start[step])
