@@ -123,3 +123,18 @@ def test_a_snapshot_shows_where_it_hangs(name):
     table = hotstep.Profile(profile).view(name)
     assert "app.py:77" in str(table) and "snapshot" in str(table)
     assert table.threads[0]["frames"][0] == {"function": "wait", "file": "app.py", "line": 77}
+
+
+def test_a_callee_that_is_also_further_out_has_its_time():
+    profile = tree("""
+        call torch/nn/modules/module.py:1 self=1
+          Net.forward app.py:1 @2 self=2
+            call torch/nn/modules/module.py:1 @2 self=4
+              op aten::mm @2 self=8
+    """)
+    rows = view(profile, "tree", focus="Net.forward").rows
+    assert [(row["relation"], row["total_ns"]) for row in rows] == [
+        ("caller", 14),
+        ("focus", 14),
+        ("callee", 12),
+    ]

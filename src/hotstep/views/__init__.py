@@ -48,8 +48,8 @@ def view(profile: Profile, name: str, **asked: Any) -> Table:
     table = definition.build(whose, options)
     if reason:  # whatever rows it has are only of what could not be attributed
         table = replace(table, rows=[], notes=[])
-    table = replace(table, notes=[*table.notes, *notes], run=run_facts(whose.profile))
     table = select(table, sort=options.sort, limit=options.limit, filter=options.filter)
+    table = replace(table, notes=[*table.notes, *notes], run=run_facts(whose.profile))
     if definition.screen:
         table.screen = definition.screen(table, whose, options)
     else:

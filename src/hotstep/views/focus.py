@@ -8,7 +8,7 @@ from hotstep.model.nodes import Indices, Mask
 from hotstep.model.table import HEADING, INDENT, Column, Row, Table
 from hotstep.views.attribution import Attribution, at, holds
 from hotstep.views.definition import Options
-from hotstep.views.grouping import describe, group
+from hotstep.views.grouping import describe, group, with_callees
 from hotstep.views.rows import (
     CALLS,
     DEVICE,
@@ -59,12 +59,9 @@ def _related(whose: Attribution, relation: str, chosen: Mask, frame: Indices) ->
         return {"depth": depth, "kind": kind, **describe(found), "relation": relation}
 
     nodes, rows = whose.nodes, group(whose, chosen, [frame], label, chosen)
-    measures = {
-        CALLS: rows.sum(nodes.calls),
-        SELF: rows.sum(nodes.self_ns),
-        TOTAL: rows.sum(nodes.cumulative_ns),
-        DEVICE: rows.sum(nodes.device_cumulative_ns if whose.has_device else whose.device_ns),
-    }
+    total_ns, device_ns = with_callees(whose, rows)
+    measures = {CALLS: rows.sum(nodes.calls), SELF: rows.sum(nodes.self_ns)}
+    measures |= {TOTAL: total_ns, DEVICE: device_ns}
     samples = sample_measures(whose.profile, rows)
     order = largest_first(measures[TOTAL], *reversed(samples.values()), measures[CALLS])
     measures |= samples

@@ -126,6 +126,21 @@ def by_kernel(whose: Attribution) -> Grouping:
     return group(whose, on_device, [whose.nodes.frame], label, on_device)
 
 
+def with_callees(whose: Attribution, rows: Grouping) -> tuple[Measures, Measures]:
+    """Each row's host and device time with all that it called, for rows that split a frame.
+
+    The cumulative columns leave out a call inside another of its frame. It counts here unless the
+    outer one is of the same row.
+    """
+    nodes = whose.nodes
+    host, device = nodes.cumulative_ns, nodes.device_cumulative_ns
+    if not whose.profile.flat:
+        first = nodes.outermost(np.where(rows.heads, rows.row, NONE))
+        host = np.where(host > 0, host, whose.profile.total_ns * first)
+        device = np.where(device > 0, device, nodes.subtree_sums(whose.device_ns) * first)
+    return rows.count(host), rows.count(device if whose.has_device else whose.device_ns)
+
+
 def describe(frame: Frame) -> Row:
     return {"name": frame.name, "file": frame.file or None, "line": frame.line or None}
 

@@ -127,7 +127,7 @@ def screen(table: Table, whose: Attribution, options: Options) -> Table:
     if options.limit is None and len(shown.rows) > _SCREEN_ROWS:
         shown.rows = _shallowest(shown.rows, depths)
         shown.notes.append(
-            f"These are {len(shown.rows)} of {len(table.rows):,} modules. The deeper or cheaper ones"
+            f"These are {len(shown.rows)} of {len(table.rows):,} modules. Deeper or cheaper ones"
             " count in their owners; --limit N or --filter TEXT shows them."
         )
     shown.rows = [

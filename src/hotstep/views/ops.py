@@ -3,11 +3,11 @@
 import numpy as np
 
 from hotstep.model.frames import Kind
-from hotstep.model.nodes import NONE, Measures
+from hotstep.model.nodes import Measures
 from hotstep.model.table import Column, Table
 from hotstep.views.attribution import EVENT_KINDS, SOURCE_KINDS, Attribution
 from hotstep.views.definition import Options, View
-from hotstep.views.grouping import Grouping, by_operator
+from hotstep.views.grouping import Grouping, by_operator, with_callees
 from hotstep.views.rows import (
     CALLS,
     FLOP_RATE,
@@ -64,16 +64,10 @@ def build(whose: Attribution, options: Options) -> Table:
 
 
 def _totals(whose: Attribution, operators: Grouping, split: bool) -> tuple[Measures, Measures]:
-    """Host and device time with callees. An operator inside one of its own row counts once."""
-    nodes = whose.nodes
-    host, device = nodes.cumulative_ns, nodes.device_cumulative_ns
-    if split and not whose.profile.flat:
-        # The cumulative columns leave out an operator inside one of its name, which may now be
-        # of another row.
-        first = nodes.outermost(np.where(operators.heads, operators.row, NONE))
-        host = np.where(host > 0, host, whose.profile.total_ns * first)
-        device = np.where(device > 0, device, nodes.subtree_sums(whose.device_ns) * first)
-    return operators.count(host), operators.count(device if whose.has_device else whose.device_ns)
+    if split:
+        return with_callees(whose, operators)
+    device_ns = whose.nodes.device_cumulative_ns if whose.has_device else whose.device_ns
+    return operators.count(whose.nodes.cumulative_ns), operators.count(device_ns)
 
 
 def _all_self_ns(whose: Attribution, operators: Grouping, self_ns: Measures) -> Measures:

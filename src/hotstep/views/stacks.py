@@ -17,7 +17,7 @@ from hotstep.views.cycles import find_cycles
 from hotstep.views.definition import Options, View
 from hotstep.views.grouping import describe
 from hotstep.views.rows import PLACE_KEYS
-from hotstep.views.selection import PLACE, for_screen
+from hotstep.views.selection import PLACE, SCREEN_ROWS, for_screen
 from hotstep.views.source import source_name
 
 _NAME = Column("name", heading="function")
@@ -53,7 +53,8 @@ def build(whose: Attribution, options: Options) -> Table:
         table.beside["threads"] = [asdict(thread) for thread in profile.thread_stacks]
         table.sections.append(threads)
     now = ([frame.function for frame in thread.frames[::-1]] for thread in profile.thread_stacks)
-    if stack and table.beside["frames"] not in now:
+    rows_are_the_stack = len(counts) == len(stack) <= SCREEN_ROWS
+    if not rows_are_the_stack and table.beside["frames"] not in now:
         table.sections.append(_listing([profile.frames[frame] for frame in once], bool(cycles)))
     return table
 
