@@ -7,7 +7,6 @@ import pytest
 import torch
 
 import hotstep
-from hotstep.api import benchmarking
 from hotstep.cli import main
 
 SQUARES = ["torch.square(a)", "a * a", "a ** 2"]
@@ -186,14 +185,11 @@ def test_variants_that_raise_are_named_and_the_others_are_timed():
     assert "`now` was not timed: it raised ZeroDivisionError: division by zero" in notes
 
 
-def test_without_a_recording_the_ranking_stands(monkeypatch):
-    def refuse(_):
-        raise hotstep.HotstepError("another profiler holds the hook")
-
-    monkeypatch.setattr(benchmarking, "_record", refuse)
-    rows, notes = bench(["torch.ones(1)"])
+def test_inside_another_recording_the_ranking_stands_without_operators():
+    with hotstep.profile():
+        rows, notes = bench(["torch.ones(1)"])
     assert rows["torch.ones(1)"]["median_ns"] > 0 and rows["torch.ones(1)"]["ops"] is None
-    assert "another profiler holds the hook" in notes
+    assert "Operators are not shown, since recording failed" in notes
 
 
 @pytest.mark.parametrize(

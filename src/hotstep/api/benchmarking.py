@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+from hotstep.api.recording import profile
 from hotstep.api.table import Table
 from hotstep.errors import HotstepError
-from hotstep.model.profile import Profile
 from hotstep.timing.contest import contest
 from hotstep.timing.variants import from_callable, from_statement, run_setup
 
@@ -45,7 +45,7 @@ def bench(
         for name, code in named.items()
     }
     return Table(
-        contest(makers, _record, budget_s=budget, cold_cache=cold_cache, backward=backward)
+        contest(makers, profile, budget_s=budget, cold_cache=cold_cache, backward=backward)
     )
 
 
@@ -76,11 +76,3 @@ def _named(variants: Mapping[str, Code] | Sequence[Code] | Code) -> dict[str, Co
             unique = f"{name} #{count}"
         named[unique] = code
     return named
-
-
-def _record(run: Callable[[], None]) -> Profile:
-    from hotstep.api.recording import profile  # plain Python is timed without a collector
-
-    with profile() as recording:
-        run()
-    return recording.result.data

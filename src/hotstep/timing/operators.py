@@ -1,7 +1,8 @@
 """Explains a ranking: the operators that each variant dispatches, from a run that is not timed."""
 
 from collections.abc import Callable, Mapping
-from functools import partial
+from contextlib import AbstractContextManager
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +14,8 @@ from hotstep.model.table import HEADING, INDENT, Column, Row, Table
 from hotstep.timing.values import loaded_torch
 from hotstep.timing.variants import FAILURES, Variant, describe
 
-Recorder = Callable[[Callable[[], None]], Profile]
+# `hotstep.profile`. It is entered here, since what the rest of hotstep calls is never recorded.
+Recorder = Callable[[], AbstractContextManager[Any]]
 
 _RECORDED_NS = 20e6
 _MOST_CALLS = 200
@@ -43,7 +45,9 @@ def add_operators(
         calls = 1 if row["changes_inputs"] else min(max(affordable, 1), _MOST_CALLS)
         reset()
         try:
-            profile = record(partial(variants[row["name"]].loop, calls))
+            with record() as recording:
+                variants[row["name"]].loop(calls)
+            profile = recording.result.data
         except HotstepError as error:
             table.notes.append(f"Operators are not shown, since recording failed: {error}")
             return
@@ -67,7 +71,7 @@ def _dearest(rows: list[Row]) -> list[Row]:
     """A caller's total is no less than its callee's, so what is kept is still a tree."""
     ranked = sorted(rows, key=lambda row: -(row["total_ns"] or 0))
     kept = {id(row) for row in ranked[:_ROWS_SHOWN]}
-    return [row | {INDENT: row["depth"]} for row in rows if id(row) in kept]
+    return [row | {INDENT: row["depth"] + 1} for row in rows if id(row) in kept]
 
 
 def operator_rows(profile: Profile, calls: int) -> list[Row]:
