@@ -4,23 +4,29 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from hotstep.errors import HotstepError as HotstepError
+from hotstep.record.marks import label as label
+from hotstep.record.marks import step as step
 from hotstep.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from hotstep.api.benchmarking import bench as bench
     from hotstep.api.comparing import diff as diff
     from hotstep.api.loading import load as load
+    from hotstep.api.recording import Recording as Recording
+    from hotstep.api.recording import profile as profile
     from hotstep.api.result import Profile as Profile
     from hotstep.api.stack import stack as stack
     from hotstep.api.table import Table as Table
 
-# Public names that need numpy, by the module that defines them.
+# Public names that are slow to import, by the module that defines them.
 _LOADED_ON_USE = {
     "Profile": "hotstep.api.result",
+    "Recording": "hotstep.api.recording",
     "Table": "hotstep.api.table",
     "bench": "hotstep.api.benchmarking",
     "diff": "hotstep.api.comparing",
     "load": "hotstep.api.loading",
+    "profile": "hotstep.api.recording",
     "stack": "hotstep.api.stack",
 }
 

@@ -1,0 +1,144 @@
+"""`hotstep.profile()`."""
+
+import functools
+import inspect
+import os
+import sys
+from collections.abc import Callable
+from types import TracebackType
+from typing import TYPE_CHECKING, Any, TypeVar, cast, overload
+
+from hotstep.errors import HotstepError
+from hotstep.formats.atomic import check_writable
+from hotstep.record.native_recorder import StopProgram
+from hotstep.record.options import Options, StepRange, step_bounds
+from hotstep.record.roles import Role, mark
+from hotstep.record.session import Session
+
+if TYPE_CHECKING:
+    from hotstep.api.result import Profile
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+class Recording:
+    """Records a `with` block, or each call of the function that it decorates."""
+
+    def __init__(self, options: Options, output: str | None) -> None:
+        self._options, self._output = options, output
+        self._session: Session | None = None
+        self._result: Profile | None = None
+        self._title = ""
+
+    @property
+    def result(self) -> "Profile":
+        """The profile of the last block or call."""
+        if self._result is None:
+            raise HotstepError("there is no result yet; read it after the `with` block has ended")
+        return self._result
+
+    def __enter__(self) -> "Recording":
+        if self._output:
+            check_writable(self._output)
+        title = self._title or os.path.basename(sys._getframe(1).f_code.co_filename)
+        session = Session(self._options, title, self._output and os.path.abspath(self._output))
+        session.start()
+        self._session = session
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> bool | None:
+        session, self._session = self._session, None
+        if session is not None and session.is_live and (profile := session.stop()):
+            from hotstep.api.result import Profile
+
+            self._result = Profile(profile, (self._output or ()) if session.save(profile) else ())
+        return isinstance(error, StopProgram) or None
+
+    def __call__(self, function: _Function) -> _Function:
+        """Each call prints its summary, and leaves its profile in the function's `result`."""
+        self._title = getattr(function, "__qualname__", "")
+
+        def called(*arguments: Any, **keywords: Any) -> Any:
+            if self._session is not None:  # a recursive call
+                return function(*arguments, **keywords)
+            try:
+                with self:
+                    return function(*arguments, **keywords)
+            finally:
+                self._publish(wrapper)
+
+        async def awaited(*arguments: Any, **keywords: Any) -> Any:
+            if self._session is not None:
+                return await function(*arguments, **keywords)
+            try:
+                with self:
+                    return await function(*arguments, **keywords)
+            finally:
+                self._publish(wrapper)
+
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise HotstepError(
+                f"{self._title} is a generator, so calling it runs nothing; "
+                "put `with hotstep.profile():` around the loop that uses it"
+            )
+        wrapper = awaited if inspect.iscoroutinefunction(function) else called
+        mark(wrapper, Role.GATEWAY)
+        functools.update_wrapper(wrapper, function)
+        return cast(_Function, wrapper)
+
+    def _publish(self, wrapper: Any) -> None:
+        if self._result is not None:
+            wrapper.result = self._result
+            self._result.summary().print(sys.stderr)
+
+
+@overload
+def profile(function: _Function, /) -> _Function: ...
+
+
+@overload
+def profile(
+    *,
+    output: str | os.PathLike[str] | None = None,
+    every: int = 1,
+    steps: StepRange | None = None,
+    stop_after: int | None = None,
+    samples: int | None = None,
+    shapes: bool = False,
+    memory: bool = False,
+    collector: str = "auto",
+) -> Recording: ...
+
+
+def profile(
+    function: Callable[..., Any] | None = None,
+    /,
+    *,
+    output: str | os.PathLike[str] | None = None,
+    every: int = 1,
+    steps: StepRange | None = None,
+    stop_after: int | None = None,
+    samples: int | None = None,
+    shapes: bool = False,
+    memory: bool = False,
+    collector: str = "auto",
+) -> Any:
+    """A context manager and a decorator, with the options of `hotstep run`.
+
+    `steps` is "A:B", a pair or a range. `stop_after` ends the block, not the process.
+    """
+    first_step, beyond_step = step_bounds(steps)
+    options = Options(
+        every, first_step, beyond_step, stop_after, samples, shapes, memory, collector
+    )
+    recording = Recording(options, None if output is None else os.fspath(output))
+    if function is None:
+        return recording
+    if not callable(function):
+        raise HotstepError(f"profile() takes its options by name, as in output={function!r}")
+    return recording(function)

@@ -1,0 +1,52 @@
+"""`hotstep run`."""
+
+import argparse
+
+from hotstep.api.running import run
+from hotstep.errors import HotstepError
+from hotstep.record.options import COLLECTORS, Options, step_bounds
+from hotstep.record.program import Program
+
+EXAMPLES = """\
+examples:
+  hotstep run train.py --epochs 1            what follows the script is the script's
+  hotstep run -o before.hotstep -m my.train  a module, and a name for the profile
+  hotstep run --stop-after 50 train.py       a quick look at a long job
+  hotstep run --every 100 train.py           cheap enough to leave on
+  torchrun --nproc-per-node 8 -m hotstep run train.py
+"""
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "hotstep run [options] (SCRIPT | -m MODULE) [ARG ...]"
+    parser.epilog = EXAMPLES
+    parser.allow_abbrev = False
+    add = parser.add_argument
+    add("-o", "--output", metavar="FILE", help="the profile (default: NAME.hotstep, if it is new)")
+    add("--every", type=int, default=1, metavar="N", help="record one step in N; time them all")
+    add("--steps", metavar="A:B", help="record from step A (the first is 0) up to but not B")
+    add("--stop-after", type=int, metavar="N", help="end the program after N steps")
+    add("--samples", type=int, metavar="N", help="samples in a step, if they are not found")
+    add("--shapes", action="store_true", help="record operators' input shapes, and FLOPs")
+    add("--memory", action="store_true", help="record bytes saved for backward, and the peak")
+    add("--collector", choices=COLLECTORS, default="auto", help="torch needs no C++ compiler")
+    add("-m", dest="is_module", action="store_true", help="run a module, as `python -m` does")
+    add("program", nargs=argparse.REMAINDER, metavar="SCRIPT", help="with its own arguments")
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    words = arguments.program[1:] if arguments.program[:1] == ["--"] else arguments.program
+    if not words:
+        raise HotstepError("there is nothing to run; name a script, as in `hotstep run train.py`")
+    first_step, beyond_step = step_bounds(arguments.steps)
+    options = Options(
+        every=arguments.every,
+        first_step=first_step,
+        beyond_step=beyond_step,
+        stop_after=arguments.stop_after,
+        samples=arguments.samples,
+        shapes=arguments.shapes,
+        memory=arguments.memory,
+        collector=arguments.collector,
+    )
+    return run(Program(words[0], words[1:], arguments.is_module), options, arguments.output)

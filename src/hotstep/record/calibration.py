@@ -1,0 +1,190 @@
+"""A script that measures what each kind of event costs. `costs.calibrate` runs it.
+
+Each workload runs in turn with the hooks off and on. The difference, less the kinds that are
+already known, is the cost of the one new kind. The workloads vary their calls, as programs do,
+because a loop over one call flatters the branch predictor.
+"""
+
+import json
+import os
+import statistics
+import sys
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, cast
+
+from hotstep.model.frames import Kind
+from hotstep.record import build, collector, costs
+from hotstep.record.roles import Role
+
+Workload = Callable[[], object]
+
+_ROUNDS = 60
+
+
+class _Listener:
+    """Every function is plain."""
+
+    def classify(self, code: object) -> int:
+        return Role.PLAIN << 2
+
+    def thread_name(self) -> None:
+        return None
+
+
+class _Point:
+    def __init__(self, x: int) -> None:
+        self.x = x
+
+    @property
+    def double(self) -> int:
+        return self.x * 2
+
+    def moved(self, by: int = 1, *, limit: int | None = None) -> "_Point":
+        if limit is not None and self.x > limit:
+            return self
+        return _Point(self.x + by)
+
+
+def _passed_on(*arguments: Any, **options: Any) -> _Point:
+    return _Point.moved(*arguments, **options)
+
+
+def python_calls() -> None:
+    point = _Point(0)
+    for turn in range(300):
+        point = _passed_on(point, point.double & 1, limit=turn).moved()
+
+
+def builtin_calls() -> None:
+    items: list[int] = []
+    table = {1: 2}
+    for turn in range(300):
+        items.append(abs(turn))
+        if isinstance(turn, int) and len(items) > table.get(turn, 0):
+            items.pop()
+
+
+def torch_workloads() -> tuple[Workload, Workload]:
+    import torch
+
+    torch.set_num_threads(1)
+    matrix, vector = torch.ones(4, 4), torch.ones(4)
+    weight = torch.ones(4, 4, requires_grad=True)
+
+    def operators() -> None:
+        for _ in range(15):
+            rows = torch.cat([matrix, matrix.t()]).tanh() * 2 + vector
+            scores = torch.nn.functional.linear(rows, matrix, vector).softmax(-1)
+            (scores[0] / scores.mean(0)).clone().add_(1).reshape(2, 2).max()
+
+    def backward() -> None:
+        value = matrix
+        for _ in range(15):
+            value = (value @ weight).tanh().t().reshape(4, 4) + matrix
+        value.sum().backward()
+
+    return operators, backward
+
+
+class _Bench:
+    def __init__(self, core: collector.Core, half: Any) -> None:
+        self.core, self.half = core, half
+
+    def extra_cost(self, workload: Workload, shapes: bool) -> tuple[float, Counter[int]]:
+        """What recording adds to a run, in units of the reference loop, and the run's calls."""
+        core = self.core
+        hooks = collector.Hooks(core)
+        core.open(_Listener(), 1 << 40, shapes)
+        if self.half:
+            collector.attach_torch(core, self.half)
+        extras = []
+        for _ in range(_ROUNDS):
+            unit = costs.reference_ticks(core.ticks)
+            plain = self._best_time(workload)
+            hooks.switch(True)
+            recorded = self._best_time(workload)
+            hooks.switch(False)
+            extras.append((recorded - plain) / unit)
+        core.clear()
+        hooks.switch(True)
+        workload()
+        hooks.release()
+        calls = _calls_by_kind(core.capture()["nodes"])
+        core.close()
+        return statistics.median(extras), calls
+
+    def _best_time(self, workload: Workload) -> int:
+        times = []
+        for _ in range(3):
+            started = self.core.ticks()
+            workload()
+            times.append(self.core.ticks() - started)
+        return min(times)
+
+    def clock_cost(self) -> float:
+        """The time that a built-in which does nothing is seen to take."""
+        core = self.core
+        hooks = collector.Hooks(core)
+        core.open(_Listener(), 1 << 40, False)
+        shares = []
+        for _ in range(_ROUNDS):
+            core.clear()
+            unit = costs.reference_ticks(core.ticks)
+            hooks.switch(True)
+            for _ in range(1000):
+                callable(None)
+            hooks.switch(False)
+            rows = _node_rows(core.capture()["nodes"])
+            shares.append(max(rows, key=lambda row: row["calls"])["self"] / 1000 / unit)
+        hooks.release()
+        core.close()
+        return statistics.median(shares)
+
+
+def _node_rows(packed: bytes) -> list[dict[str, int]]:
+    values, names = memoryview(packed).cast("q"), collector.NODE_FIELDS
+    starts = range(0, len(values), len(names))
+    return [dict(zip(names, values[start : start + len(names)], strict=True)) for start in starts]
+
+
+def _calls_by_kind(packed: bytes) -> Counter[int]:
+    calls: Counter[int] = Counter()
+    for row in _node_rows(packed):
+        calls[row["kind"]] += row["calls"]
+    return calls
+
+
+def main(core_folder: Path, torch_folder: Path | None = None) -> None:
+    core = cast(collector.Core, build.import_library(build.CORE, core_folder / f"{build.CORE}.so"))
+    plan: list[tuple[Kind, Workload, bool]]
+    if torch_folder is None:
+        half, known = None, {}
+        plan = [(Kind.BUILTIN, builtin_calls, False), (Kind.PYTHON, python_calls, False)]
+    else:
+        operators, backward = torch_workloads()
+        half = build.import_library(build.TORCH_HALF, torch_folder / f"{build.TORCH_HALF}.so")
+        known = costs.read(core_folder)
+        plan = [
+            (kind, workload, shapes)
+            for shapes in (False, True)
+            for kind, workload in ((Kind.OPERATOR, operators), (Kind.BACKWARD, backward))
+        ]
+    bench = _Bench(core, half)
+    clock = bench.clock_cost()
+    for kind, workload, shapes in plan:
+        extra, calls = bench.extra_cost(workload, shapes)
+        for other, cost in costs.for_kinds(known, shapes).items():
+            extra -= cost.total * calls[other] * (other != kind)
+        total = max(0.0, extra / calls[kind])
+        # A Python function's bytecode runs slower under a hook, and that is its own time.
+        inside = total / 2 if kind == Kind.PYTHON else min(clock, total)
+        known[kind.name + costs.WITH_SHAPES * shapes] = costs.Cost(inside, total - inside)
+    draft = (torch_folder or core_folder) / f"costs.{os.getpid()}"
+    draft.write_text(json.dumps(known))
+    draft.replace(draft.with_name(costs.COSTS_FILE))
+
+
+if __name__ == "__main__":
+    main(*map(Path, sys.argv[1:]))

@@ -1,0 +1,224 @@
+"""The collector's nodes as the model's: by line, not instruction, and less the overhead."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hotstep.model.builder import Builder
+from hotstep.model.frames import FUNCTION_KINDS, MAIN_PROCESS, Kind, Phase
+from hotstep.model.nodes import NONE, Mask, Measures, depths, levels_of
+from hotstep.model.profile import Profile
+from hotstep.model.run import Run
+from hotstep.record.collector import NODE_FIELDS
+from hotstep.record.costs import Cost
+from hotstep.record.module_census import Known
+from hotstep.record.module_paths import name_modules
+from hotstep.record.roles import Role, role_of
+
+_LONGEST_NAME = 1000
+_OVERFLOW_NOTES = {
+    "(beyond the node limit)": "The tree grew too large. Further calls are counted and timed by "
+    "name under `(beyond the node limit)`, without their callers, lines or modules.",
+    "(other labels)": "There were too many different labels; later ones are `(other labels)`.",
+    "(other functions)": "There were too many functions; later ones are `(other functions)`.",
+    "(other names)": "There were too many different names; later ones are `(other names)`.",
+}
+
+
+class CapturedTree:
+    def __init__(
+        self,
+        capture: dict[str, Any],
+        ran: list[Known],
+        costs: Mapping[Kind, Cost],
+        ns_a_tick: float,
+    ) -> None:
+        self.ns_a_tick, self._capture = ns_a_tick, capture
+        self._raw = np.frombuffer(capture["nodes"], [(name, np.int64) for name in NODE_FIELDS])
+        self._parent, self._kind = self._raw["parent"], self._raw["kind"]
+        self._levels = levels_of(depths(self._parent.astype(np.int32))) if len(self._raw) else []
+        self._frames: dict[int, int] = {}
+        self.builder = Builder(())
+        calls = self._raw["calls"].copy()
+        module_rows = self._name_modules(ran, calls)
+        self._add_nodes(module_rows, self._wanted())
+        self._add_measures(calls, costs)
+
+    def build(self, run: Run, **beside: Any) -> Profile:
+        """The profile of this tree. `beside` holds Profile's other fields."""
+        of_functions = {name: self._measures[name] for name in ("primitive_calls", "cumulative_ns")}
+        self.builder.measures = {
+            name: values.tolist()
+            for name, values in self._measures.items()
+            if name not in of_functions
+        }
+        profile = self.builder.build(run, modules=self.modules, **beside)
+        # The builder derives these from the tree, where folding has hidden a function's.
+        nodes, is_function = profile.nodes, profile.is_kind(*FUNCTION_KINDS)
+        columns = {
+            name: np.where(is_function, values, getattr(nodes, name))
+            for name, values in of_functions.items()
+        }
+        return replace(profile, nodes=replace(nodes, **columns))
+
+    def frame_of_symbol(self, symbol: int) -> int:
+        if symbol not in self._frames:
+            kind, code, name, file = self._capture["symbols"][symbol]
+            place = (code.co_qualname, code.co_filename, code.co_firstlineno) if code else None
+            name, file, line = place or (name, file, 0)
+            self._frames[symbol] = self.builder.frame(Kind(kind), name[:_LONGEST_NAME], file, line)
+        return self._frames[symbol]
+
+    def times_in_step(self, packed: bytes) -> Measures:
+        """Each node's own time in one kept step, less a typical step's share of overhead."""
+        node, ticks = np.frombuffer(packed, np.int64).reshape(-1, 2).T
+        own = np.bincount(node, ticks, len(self._raw)) * (self._kind != Kind.THREAD)
+        return self._gather(
+            np.rint(np.maximum(0, own - self._steady_overhead_a_step) * self.ns_a_tick)
+        )
+
+    def notes(self) -> list[str]:
+        names = {frame.name for frame in self.builder.frames}
+        notes = [note for name, note in _OVERFLOW_NOTES.items() if name in names]
+        if self._capture["dropped_inputs"]:
+            notes.append("There were too many different shapes; later ones are not told apart.")
+        return notes
+
+    def _below(self, values: NDArray[Any]) -> NDArray[Any]:
+        sums = values.astype(np.float64)
+        for level in self._levels[:0:-1]:
+            np.add.at(sums, self._parent[level], sums[level])
+        return sums
+
+    def _wanted(self) -> Mask:
+        """Without nodes that never ran, and the places that a label only passed through."""
+        raw = self._raw
+        ran = (raw["calls"] > 0) | (
+            (raw["self"] > 0) & ~np.isin(self._kind, (Kind.THREAD, Kind.LABEL))
+        )
+        is_backward = (self._kind == Kind.BACKWARD) & (raw["detail"] >= 0)
+        ran[raw["detail"][is_backward & ran]] = True
+        wanted: Mask = self._below(ran) > 0
+        return wanted
+
+    def _name_modules(self, ran: list[Known], calls: NDArray[np.int64]) -> dict[int, int]:
+        """The row of each MODULE node that counts. Corrects their `calls`."""
+        raw, symbols = self._raw, self._capture["symbols"]
+        is_working = np.isin(self._kind, (Kind.OPERATOR, Kind.BACKWARD)) & (raw["calls"] > 0)
+        runs_operators = self._below(is_working) > 0
+        nodes = np.flatnonzero((self._kind == Kind.MODULE) & self._wanted()).tolist()
+        symbol, detail = raw["symbol"].tolist(), raw["detail"].tolist()
+        calling = {
+            s for s in {symbol[n] for n in nodes} if role_of(symbols[s][1]) == Role.MODULE_CALL
+        }
+        nodes = [node for node in nodes if symbol[node] in calling or runs_operators[node]]
+        # A module that runs only during backward is no root.
+        forward = {detail[node] for node in nodes if raw["phase"][node] != Phase.BACKWARD}
+        self.modules, row_of = name_modules(ran[number] for number in sorted(forward))
+        rows = {node: row_of[ran[detail[node]]] for node in nodes if ran[detail[node]] in row_of}
+
+        # One call may pass through a wrapper or an overridden __call__, and is counted once.
+        is_counted = np.zeros(len(raw), bool)
+        is_counted[list(rows)] = True
+        around = np.full(len(raw), NONE)
+        for level in self._levels[1:]:
+            parent = self._parent[level]
+            around[level] = np.where(is_counted[parent], parent, around[parent])
+        for node, row in rows.items():
+            outer = int(around[node])
+            if rows.get(outer) == row:
+                if symbol[node] not in calling:
+                    calls[node] = 0
+                elif symbol[outer] not in calling or detail[outer] != detail[node]:
+                    calls[outer] = 0
+        # Beside methods that do the module's work, its hooks and helpers are no calls of it.
+        computes = self._below(is_counted) + self._below(raw["graph_nodes"]) > 1
+        is_main = {node: symbol[node] in calling or computes[node] for node in rows}
+        with_main = {row for node, row in rows.items() if is_main[node] and calls[node]}
+        calls[[node for node, row in rows.items() if row in with_main and not is_main[node]]] = 0
+        return rows
+
+    def _add_nodes(self, module_rows: dict[int, int], wanted: Mask) -> None:
+        builder, inputs = self.builder, self._capture["inputs"]
+        process = builder.node(NONE, builder.frame(Kind.PROCESS, MAIN_PROCESS))
+        node_of: list[int] = []
+        is_forward: list[bool] = []  # under a module that counts
+        keys = self._raw[["parent", "symbol", "kind", "phase", "line", "detail", "fold"]]
+        for index, (row, is_wanted) in enumerate(zip(keys.tolist(), wanted.tolist(), strict=True)):
+            parent, symbol, kind, phase, line, detail, fold = row
+            above = process if parent < 0 else node_of[parent]
+            is_forward.append(index in module_rows or (parent >= 0 and is_forward[parent]))
+            if not is_wanted or (kind == Kind.MODULE and index not in module_rows):
+                node_of.append(above if kind in (Kind.LABEL, Kind.MODULE) else NONE)
+                continue
+            if phase == Phase.FORWARD and not is_forward[index] and kind != Kind.GROUP:
+                phase = None
+            if kind == Kind.MODULE:
+                module = module_rows[index]
+                frame = builder.frame(Kind.MODULE, self.modules[module].path)
+                node = builder.node(above, frame, line, module=module, phase=phase)
+            else:
+                has_shapes = kind == Kind.OPERATOR and detail >= 0
+                node = builder.node(
+                    above,
+                    self.frame_of_symbol(symbol),
+                    line,
+                    origin=node_of[detail] if kind == Kind.BACKWARD and detail >= 0 else NONE,
+                    shapes=builder.shapes(inputs[detail]) if has_shapes else NONE,
+                    phase=phase,
+                    folded=int(fold >= 0),
+                )
+            node_of.append(node)
+        self.node_of = np.array(node_of, np.int64)
+        self._dissolved = (self._kind == Kind.MODULE) | ~wanted
+        self._dissolved[list(module_rows)] = False
+
+    def _overhead(self, calls: NDArray[Any], costs: Mapping[Kind, Cost]) -> Measures:
+        """In ticks. A call costs its own node something, and the caller the rest."""
+        by_kind = np.zeros((max(Kind) + 1, 2))
+        for kind, cost in costs.items():
+            by_kind[kind] = cost
+        inside, outside = (by_kind[self._kind] * calls[:, None]).T
+        # MODULE and SCRIPT nodes hold no time, so their children's cost goes one further up.
+        caller = self._parent.copy()
+        while (
+            passing := (caller >= 0) & np.isin(self._kind[caller], (Kind.MODULE, Kind.SCRIPT))
+        ).any():
+            caller[passing] = self._parent[caller[passing]]
+        runner = np.where(self._raw["fold"] >= 0, self._raw["fold"], np.arange(len(calls)))
+        overhead = np.bincount(runner, inside, len(calls))
+        return overhead + np.bincount(caller[caller >= 0], outside[caller >= 0], len(calls))
+
+    def _add_measures(self, calls: NDArray[np.int64], costs: Mapping[Kind, Cost]) -> None:
+        raw, scale = self._raw, self.ns_a_tick
+        is_busy = self._kind != Kind.THREAD  # a thread with nothing on its stack is idle
+        own, steady = raw["self"] * is_busy, raw["steady_self"] * is_busy
+        overhead = np.minimum(own, self._overhead(raw["calls"], costs))
+        steady_overhead = np.minimum(steady, self._overhead(raw["steady_calls"], costs))
+        self._steady_overhead_a_step = steady_overhead / max(1, self._capture["steady_steps"])
+        self_ns = np.rint((own - overhead) * scale)
+        calls = calls * ~self._dissolved
+
+        measured = self._below(own)
+        share = np.where(measured > 0, raw["cumulative"] / np.maximum(measured, 1), 0)
+        cumulative = np.rint(self._below(self_ns) * share)
+        measures = {
+            "calls": calls,
+            "primitive_calls": np.maximum(0, calls - raw["nested_calls"]),
+            "self_ns": self_ns,
+            "cumulative_ns": cumulative,
+            "overhead_ns": np.rint(overhead * scale),
+            "steady_calls": raw["steady_calls"] * (calls > 0),
+            "steady_self_ns": np.minimum(self_ns, np.rint((steady - steady_overhead) * scale)),
+            "graph_nodes": raw["graph_nodes"] * is_busy,
+        }
+        self._measures = {name: self._gather(values) for name, values in measures.items()}
+        self.overhead_ns = round(self._measures["overhead_ns"].sum())
+
+    def _gather(self, values: NDArray[Any]) -> Measures:
+        kept = self.node_of >= 0
+        sums = np.bincount(self.node_of[kept], values[kept], len(self.builder))
+        return sums.astype(np.float64)

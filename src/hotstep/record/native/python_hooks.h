@@ -1,0 +1,160 @@
+// Where Python's events come from: the profile hook in 3.11, and sys.monitoring from 3.12, which
+// makes no frame objects and reaches every thread.
+#pragma once
+
+#include "python_events.h"
+
+#define HOTSTEP_USES_MONITORING (PY_VERSION_HEX >= 0x030C0000)
+
+namespace hotstep {
+
+// A C function that Python can call. Unlike a built-in, calling it is no event.
+struct Callback {
+  PyObject_HEAD
+  vectorcallfunc call;
+};
+
+inline PyTypeObject* g_callback_type = nullptr;
+
+inline PyObject* new_callback(vectorcallfunc call) {
+  Callback* callback = PyObject_New(Callback, g_callback_type);
+  if (callback) callback->call = call;
+  return reinterpret_cast<PyObject*>(callback);
+}
+
+inline PyObject* callback_result() { return raise_program_error() ? nullptr : Py_NewRef(Py_None); }
+
+inline bool hook_is_ours();
+
+// For gc.callbacks.
+inline PyObject* on_collection(PyObject*, PyObject* const* arguments, size_t count, PyObject*) {
+  if (PyVectorcall_NARGS(count) == 2 && PyUnicode_Check(arguments[0])) {
+    bool starts = PyUnicode_CompareWithASCIIString(arguments[0], "start") == 0;
+    with_track([&](Track& track) {
+      if (!starts || (track.knows_frames && hook_is_ours())) collection_changes(track, starts);
+    });
+  }
+  Py_RETURN_NONE;
+}
+
+#if HOTSTEP_USES_MONITORING
+
+inline bool hook_is_ours() { return true; }
+inline void watch_new_threads() {}
+inline void unwatch_threads() {}
+inline void reclaim_hook_soon() {}
+
+inline PyObject* on_start(PyObject*, PyObject* const*, size_t, PyObject*) {
+  with_track([](Track& track) { function_starts(track, hotstep_current_frame(PyThreadState_Get())); });
+  return callback_result();
+}
+
+template <bool raised>
+PyObject* on_end(PyObject*, PyObject* const*, size_t, PyObject*) {
+  with_track([](Track& track) {
+    function_ends(track, hotstep_current_frame(PyThreadState_Get()), raised);
+  });
+  return callback_result();
+}
+
+// The arguments are the code, an offset, the callable and its first argument.
+template <bool starts>
+PyObject* on_builtin(PyObject*, PyObject* const* arguments, size_t count, PyObject*) {
+  if (PyVectorcall_NARGS(count) < 3) Py_RETURN_NONE;
+  PyObject* callable = arguments[2];
+  if (PyMethod_Check(callable)) callable = PyMethod_GET_FUNCTION(callable);
+  if (PyFunction_Check(callable)) Py_RETURN_NONE;
+  PyMethodDef* definition;
+  if (Py_IS_TYPE(callable, &PyMethodDescr_Type))
+    definition = reinterpret_cast<PyMethodDescrObject*>(callable)->d_method;
+  else if (PyCFunction_Check(callable))
+    definition = reinterpret_cast<PyCFunctionObject*>(callable)->m_ml;
+  else
+    Py_RETURN_NONE;
+  with_track([&](Track& track) {
+    starts ? builtin_starts(track, callable, definition) : builtin_ends(track, definition);
+  });
+  return callback_result();
+}
+
+inline PyObject* event_callbacks() {
+  return Py_BuildValue("{sNsNsNsNsNsNsNsNsN}", "PY_START", new_callback(on_start), "PY_RESUME",
+                       new_callback(on_start), "PY_THROW", new_callback(on_start), "PY_RETURN",
+                       new_callback(on_end<false>), "PY_YIELD", new_callback(on_end<false>),
+                       "PY_UNWIND", new_callback(on_end<true>), "CALL", new_callback(on_builtin<true>),
+                       "C_RETURN", new_callback(on_builtin<false>), "C_RAISE",
+                       new_callback(on_builtin<false>));
+}
+
+#else
+
+inline PyObject* g_installer = nullptr;
+
+inline int profile_hook(PyObject*, PyFrameObject* object, int event, PyObject* argument) {
+  Frame* frame = *reinterpret_cast<Frame**>(reinterpret_cast<char*>(object) + hotstep_frame_data_offset);
+  with_track([&](Track& track) {
+    if (event == PyTrace_CALL) return function_starts(track, frame);
+    if (event == PyTrace_RETURN) return function_ends(track, frame, !argument);
+    if (!PyCFunction_Check(argument)) return;
+    PyMethodDef* definition = reinterpret_cast<PyCFunctionObject*>(argument)->m_ml;
+    event == PyTrace_C_CALL ? builtin_starts(track, argument, definition) : builtin_ends(track, definition);
+  });
+  return raise_program_error() ? -1 : 0;
+}
+
+// Needs no GIL.
+inline bool hook_is_ours() {
+  PyThreadState* thread = PyGILState_GetThisThreadState();
+  return thread && thread->c_profilefunc == profile_hook;
+}
+
+inline void set_hooks(Py_tracefunc from, Py_tracefunc to) {
+  PyThreadState* thread = PyInterpreterState_ThreadHead(PyInterpreterState_Get());
+  for (; thread; thread = PyThreadState_Next(thread))
+    if (thread->c_profilefunc == from && _PyEval_SetProfile(thread, to, to ? g_installer : nullptr) < 0)
+      PyErr_Clear();
+}
+
+// The installer reaches only threads that `threading` starts, which autograd's are not.
+inline void watch_new_threads() { set_hooks(nullptr, profile_hook); }
+inline void unwatch_threads() { set_hooks(profile_hook, nullptr); }
+
+// The thread has missed events, so its stack is rebuilt.
+inline void take_hook_afresh() {
+  if (t_slot) t_slot->epoch = 0;
+  PyEval_SetProfile(is_on() ? profile_hook : nullptr, is_on() ? g_installer : nullptr);
+}
+
+inline void reclaim_hook_soon() {
+  PyThreadState* thread = PyGILState_GetThisThreadState();
+  if (!thread || thread->c_profilefunc || !_PyOS_IsMainThread()) return;
+  static std::atomic<bool> asked{false};
+  if (asked.exchange(true)) return;
+  auto reclaim = [](void*) {
+    asked = false;
+    if (!PyThreadState_Get()->c_profilefunc) take_hook_afresh();
+    return 0;
+  };
+  if (Py_AddPendingCall(reclaim, nullptr) < 0) asked = false;
+}
+
+// A profile function for threading.setprofile, and for whoever puts back what sys.getprofile gave.
+inline PyObject* install(PyObject*, PyObject* const* arguments, size_t count, PyObject*) {
+  if (PyVectorcall_NARGS(count) != 3 || !PyFrame_Check(arguments[0]) || !PyUnicode_Check(arguments[1]))
+    Py_RETURN_NONE;
+  take_hook_afresh();
+  auto is = [&](const char* name) { return PyUnicode_CompareWithASCIIString(arguments[1], name) == 0; };
+  int event = is("call") ? PyTrace_CALL : is("return") ? PyTrace_RETURN : is("c_call") ? PyTrace_C_CALL : PyTrace_C_RETURN;
+  if (profile_hook(nullptr, reinterpret_cast<PyFrameObject*>(arguments[0]), event, arguments[2]) < 0)
+    return nullptr;
+  Py_RETURN_NONE;
+}
+
+inline PyObject* event_callbacks() {
+  if (!g_installer) g_installer = new_callback(install);
+  return Py_BuildValue("{sO}", "profile", g_installer);
+}
+
+#endif
+
+}  // namespace hotstep

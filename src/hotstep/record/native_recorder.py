@@ -1,0 +1,208 @@
+"""One recording on the native collector."""
+
+import functools
+import sys
+import time
+from typing import TYPE_CHECKING, Any
+
+from hotstep.model.frames import Kind
+from hotstep.model.run import Run
+from hotstep.record import collector, costs, environment
+from hotstep.record.listener import Listener
+from hotstep.record.messages import say
+from hotstep.record.module_census import ModuleCensus
+from hotstep.record.options import Options
+from hotstep.record.roles import Role, library_roots, role_of
+from hotstep.record.schedule import Schedule
+from hotstep.record.sources import Sources
+from hotstep.record.steps import Rule, StepFinder
+
+if TYPE_CHECKING:
+    from hotstep.model.profile import Profile
+
+_SHORTEST_TIMELINE_CALL_NS = 10_000
+
+
+class StopProgram(SystemExit):
+    """Raised in the program when --stop-after is reached."""
+
+
+class NativeRecorder:
+    def __init__(self, options: Options, title: str) -> None:
+        self.options, self.title = options, title
+        self.core, self._python_costs = collector.core()
+        if _torch_is_imported():
+            collector.torch_half()  # a failure is better known before anything starts
+        self.census, self.sources = ModuleCensus(self.core.instances), Sources()
+        self.costs: dict[Kind, costs.Cost] = {}
+        self.notes: list[str] = []
+        self.has_torch = False
+        self._schedule = Schedule(options)
+        self._optimizer_hook: Any = None
+        self._stopped_at: tuple[int, int] | None = None
+        self._paused_ticks = 0
+        self.step = functools.partial(self.core.shielded, self._guarded, self._step_was_called)
+        self.open_label, self.close_label = self.core.open_label, self.core.close_label
+
+    def start(self) -> None:
+        core = self.core
+        self._hooks = collector.Hooks(core)
+        self._started_at = self._now()
+        self._reference_ticks = costs.reference_ticks(core.ticks)
+        self._listener = Listener(self.census, self.sources, self._attach_torch, self._fail)
+        shortest_call = round(_SHORTEST_TIMELINE_CALL_NS / self.ns_a_tick())
+        core.open(self._listener, shortest_call, self.options.shapes)
+        self._set_costs(self._python_costs)
+        self._attach_torch()
+        self.steps = self._listener.steps = StepFinder(core, self.options, self._after_step)
+        self._started_at = self._now()
+        self._hooks.switch(True)
+        self.steps.set_up_continues()
+
+    def leave_thread(self) -> None:
+        """Records nothing more on the calling thread."""
+        self.core.leave_thread()
+
+    def lend_stack(self, frames: int) -> None:
+        """Keeps so many of hotstep's own frames from counting towards the recursion limit."""
+        self.core.lend_stack(frames)
+
+    def stop(self) -> "Profile":
+        self._paused_ticks = self.core.paused_ticks()
+        self._hooks.release()
+        self._stopped_at = self._now()
+        try:
+            if self._optimizer_hook:
+                self._optimizer_hook.remove()
+            self.steps.program_ended()
+            return self.snapshot()
+        finally:
+            self.core.close()
+
+    def abandon(self) -> None:
+        """In a forked child, where the collector has already forgotten this recording."""
+        self._hooks.release()
+        if self._optimizer_hook:
+            self._optimizer_hook.remove()
+
+    def snapshot(self) -> "Profile":
+        """The profile so far. Any thread may ask, from hotstep's own code."""
+        from hotstep.record.conversion import to_profile  # numpy waits until it is needed
+
+        if fault := self.core.fault():
+            self._warn(f"Recording stopped early, after a fault in the collector: {fault}.")
+        ns_a_tick = self.ns_a_tick()
+        ticks = (self._stopped_at or self._now())[0] - self._started_at[0] - self._paused_ticks
+        rank, world_size = environment.rank_and_world_size()
+        run = Run(
+            collector="native",
+            title=self.title,
+            wall_ns=max(0, round(ticks * ns_a_tick)),
+            versions=environment.versions(),
+            hardware=environment.hardware(self.has_torch),
+            rank=rank,
+            world_size=world_size,
+            recursion_limit=sys.getrecursionlimit(),
+            library_roots=library_roots(),
+            finished=self._stopped_at is not None,
+        )
+        capture = self.core.capture()
+        if capture["lost_hook"]:
+            self._warn(
+                "Another profiler took Python's profile hook, so functions, lines and modules are "
+                "missing for that time. Run without it, or use Python 3.12 or newer."
+            )
+        return to_profile(self, capture, run, ns_a_tick)
+
+    def ns_a_tick(self) -> float:
+        if self.core.ticks_are_nanoseconds():
+            return 1.0
+        ticks, nanoseconds = self._now()
+        return (nanoseconds - self._started_at[1]) / (ticks - self._started_at[0])
+
+    def _now(self) -> tuple[int, int]:
+        """Both clocks at one moment: the closest of a few tries, in case one is interrupted."""
+        tries = [(self.core.ticks(), time.perf_counter_ns(), self.core.ticks()) for _ in range(3)]
+        before, nanoseconds, after = min(tries, key=lambda times: times[2] - times[0])
+        return (before + after) // 2, nanoseconds
+
+    def _set_costs(self, measured: costs.Costs) -> None:
+        for kind, cost in costs.for_kinds(measured, self.options.shapes).items():
+            self.costs[kind] = costs.Cost(*(round(part * self._reference_ticks) for part in cost))
+            self.core.set_cost(kind, int(self.costs[kind].total))
+
+    def _attach_torch(self) -> None:
+        if self.has_torch or not _torch_is_imported():
+            return
+        half, torch_costs = collector.torch_half()
+        self._set_costs(torch_costs)
+        collector.attach_torch(self.core, half)
+        self.has_torch = True
+        if self.options.skips_steps:
+            # With the hooks off, nothing else would tell of the optimizer's step.
+            register = sys.modules["torch.optim.optimizer"].register_optimizer_step_post_hook
+            hook = functools.partial(self.core.shielded, self._guarded, self._optimizer_stepped)
+            self._optimizer_hook = register(hook)
+            self._listener.hears_optimizers = False
+
+    def _optimizer_stepped(self, optimizer: object, *_arguments: object) -> None:
+        if not _inside_another_optimizer():
+            self.steps.optimizer_stepped(optimizer)
+
+    def _step_was_called(self, samples: int | None) -> None:
+        self._attach_torch()
+        self.steps.step_was_called(samples)
+
+    def _guarded(self, method: Any, *arguments: object) -> None:
+        try:
+            method(*arguments)
+        except Exception as error:
+            if not self._listener.takes_blame(error):
+                raise
+
+    def _after_step(self) -> bool:
+        steps, options = self.steps, self.options
+        done = steps.book.log.count
+        if options.skips_steps and steps.rule >= Rule.OPTIMIZER:
+            if done == 1 and not (self._schedule.records(0) and steps.book.log.recorded):
+                self._hooks.switch(False)
+                self.core.clear()
+                steps.book.disown_first()
+            if self._hooks.on != self._schedule.records(done):
+                self._hooks.switch(not self._hooks.on)
+        if options.stop_after and done >= options.stop_after and not self._awaits_optimizer():
+            self._note(f"The program was stopped after {done:,} steps, by --stop-after.")
+            raise StopProgram(0)
+        return self._hooks.on
+
+    def _awaits_optimizer(self) -> bool:
+        """Whether the steps so far are only the forward passes before an optimizer's first."""
+        if self.steps.rule != Rule.MODULE:
+            return False
+        return bool(self.core.instances(sys.modules["torch"].optim.Optimizer))
+
+    def _fail(self, error: BaseException) -> None:
+        self.core.fail(f"{type(error).__name__}: {error}")
+        self._warn(f"Recording stopped early, after a fault in the collector: {self.core.fault()}.")
+
+    def _note(self, note: str) -> None:
+        if note not in self.notes:
+            self.notes.append(note)
+
+    def _warn(self, note: str) -> None:
+        if note not in self.notes:
+            say(note)
+        self._note(note)
+
+
+def _torch_is_imported() -> bool:
+    # `compile` is among the last things that torch's __init__ defines.
+    return hasattr(sys.modules.get("torch"), "compile")
+
+
+def _inside_another_optimizer() -> bool:
+    frame, wrappers = sys._getframe(), 0
+    while frame := frame.f_back:  # type: ignore[assignment]
+        code = frame.f_code
+        wrappers += code.co_name == "wrapper" and role_of(code) == Role.OPTIMIZER_STEP
+    return wrappers > 1

@@ -1,0 +1,61 @@
+"""Books finished steps: logs them, and has the ledger divide the tree among them."""
+
+from collections.abc import Sequence
+
+from hotstep.record.clocks import NO_TIME, WALL, Ledger, plus
+from hotstep.record.step_details import KeptStep, StepDetails
+from hotstep.record.step_log import Step, StepLog
+
+_REVISABLE = 64  # so many first steps can still be joined, if they prove to be parts of one
+
+
+def joined(steps: Sequence[Step], samples: int | None) -> Step:
+    span, unrecorded = NO_TIME, 0
+    for step in steps:
+        span = plus(span, step.span)
+        unrecorded += 0 if step.recorded else step.span[WALL]
+    # The moment between an optimizer's step and hotstep.step() does not spoil a recorded step.
+    return Step(span, samples, any(s.recorded for s in steps) and unrecorded * 20 <= span[WALL])
+
+
+def total_samples(steps: Sequence[Step]) -> int | None:
+    counts = [step.samples for step in steps if step.samples is not None]
+    return sum(counts) if counts else None
+
+
+class StepBook:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self.start_over()
+
+    def start_over(self) -> None:
+        self._ledger.forget_steps()
+        self.log = StepLog()
+        self.details = StepDetails(self._ledger)
+        self.first_steps: list[Step] = []  # the last of them is the sum of all later ones
+
+    def add(self, step: Step, is_whole_in_ledger: bool = True) -> None:
+        number = self.log.count
+        net_ticks = self.log.add(step)
+        steady = number > 0 and step.recorded and not step.compiled and is_whole_in_ledger
+        if steady:
+            self.details.offer(KeptStep(number, net_ticks, step.span[WALL]))
+        self._ledger.end_step(steady)
+        if len(self.first_steps) == _REVISABLE:
+            rest = [self.first_steps.pop(), step]
+            step = joined(rest, total_samples(rest))
+        self.first_steps.append(step)
+
+    def join_first(self, count: int) -> None:
+        """Makes one step of the first `count`, if it is not too late."""
+        steps = self.first_steps
+        if len(steps) < _REVISABLE:
+            self.start_over()
+            for step in [joined(steps[:count], steps[0].samples), *steps[count:]]:
+                self.add(step, is_whole_in_ledger=False)
+
+    def disown_first(self) -> None:
+        """The only step so far keeps its wall time, but the tree has forgotten it."""
+        (step,) = self.first_steps
+        self.start_over()
+        self.add(step._replace(recorded=False))
