@@ -107,3 +107,10 @@ def test_real_profiles_fit_the_screen_in_every_view_that_they_offer(name, monkey
         table = hotstep.Profile(data).view(view)
         assert table.rows or view == "summary"
         assert max(map(len, str(table).splitlines())) <= 80
+
+
+def test_stack_under_run_begins_at_the_script(tmp_path):
+    (tmp_path / "app.py").write_text("import hotstep\nprint(hotstep.stack().frames)\n")
+    command = [sys.executable, "-m", "hotstep", "run", "app.py"]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert result.stdout == "['<module>']\n"

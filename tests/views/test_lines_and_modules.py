@@ -295,3 +295,18 @@ def test_a_large_model_keeps_its_top_levels_and_dearest_layers_on_the_screen():
     assert len(table.rows) == 102
     assert shown == [(0, "Net"), (1, "h (Module)"), *((2, f"{i} (Block)") for i in range(42, 100))]
     assert "60 of 102 modules" in table.screen.notes[0]
+
+
+def test_arithmetic_is_of_both_passes_and_its_rate_is_over_their_time():
+    profile = tree("""
+        main app.py:1
+          module Net.head @2
+            op aten::mm @2 self=1000 flops=2000 saved_bytes=4096 id=mm
+          backward MmBackward0 @3 origin=mm
+            op aten::mm self=2000 flops=4000
+    """)
+    expected = (6000, 2 * 10**9, 4096)
+    columns = ("flops", "flops_per_s", "saved_bytes")
+    assert picked(profile, "modules", "path", *columns) == {"Net": expected, "Net.head": expected}
+    assert picked(profile, "lines", "line", *columns) == {2: expected}
+    assert picked(profile, "ops", "name", *columns)["aten::mm"] == expected

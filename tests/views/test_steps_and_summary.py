@@ -146,3 +146,9 @@ def test_a_trace_without_stacks_has_no_lines():
     profile = tree("backward MmBackward0 self=5", collector="torch.profiler trace")
     table = view(profile, "lines")
     assert table.rows == [] and "has no Python frames" in table.notes[0]
+
+
+def test_samples_of_steps_that_were_only_timed_are_called_an_estimate():
+    assert ": 500 samples a second" in text_of(RUN)
+    steps = replace(STEPS, samples=np.array([6, 6, NAN, NAN]))
+    assert ": about 500 samples a second" in text_of(replace(RUN, steps=steps))

@@ -14,7 +14,8 @@ def stack() -> Table:
     """The stacks view of the caller's stack, now: `assert hotstep.stack().depth < 200`."""
     builder, frames = Builder(()), []
     frame = inspect.currentframe()
-    while frame is not None:
+    # Under `hotstep run`, what lies beyond the frame that started the program is not its own.
+    while frame is not None and frame.f_globals.get("__name__") != "hotstep.record.program":
         code = frame.f_code
         place = code.co_qualname, code.co_filename, code.co_firstlineno
         frames.append(builder.frame(Kind.PYTHON, *place))

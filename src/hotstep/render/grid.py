@@ -20,6 +20,8 @@ _ABBREVIATIONS = [
     (re.compile(r"^autograd::engine::evaluate_function:"), "…:"),
     (re.compile(r"^void (?:[\w()]+::|\(anonymous namespace\)::)*"), "…"),
 ]
+# A kernel's signature, or a module's name with its class.
+_DETAIL_AT_END = re.compile(r"void |\S+ \(\w+\)$")
 _STYLES = {"place": "dim", "source": "cyan"}
 
 
@@ -35,8 +37,8 @@ def shorten(text: str, width: int, unit: str = "text") -> str:
     """A path keeps its end, source its start, and a name some of both."""
     if width_of(text) <= width:
         return text
-    is_signature = text.startswith("void ")
-    at_start = {"path": 0.0, "place": 0.0, "source": 1.0}.get(unit, 1.0 if is_signature else 0.4)
+    of_name = 1.0 if _DETAIL_AT_END.match(text) else 0.4
+    at_start = {"path": 0.0, "place": 0.0, "source": 1.0}.get(unit, of_name)
     for pattern, shorter in _ABBREVIATIONS if unit == "text" else ():
         text = pattern.sub(shorter, text)
     if width_of(text) <= width:

@@ -64,7 +64,8 @@ def _pace(steps: Pace) -> Iterator[str]:
     if steps.median_ns is not None and steps.steps > 2:
         text += f" (mean of {steps.steps:,}; median {duration(steps.median_ns)})"
     if steps.samples_per_second:
-        text += f": {three_digits(steps.samples_per_second)} samples a second"
+        about = "" if steps.samples_are_counted else "about "
+        text += f": {about}{three_digits(steps.samples_per_second)} samples a second"
     yield f"{text}."
     if steps.phases and (whole := sum(ns for ns in steps.phases.values() if ns > 0)):
         times = {name: steps.phases[f"{name}_ns"] for name in PHASES}

@@ -36,7 +36,7 @@ def is_partial(profile: Profile) -> bool:
 
 def standing_notes(profile: Profile) -> list[str]:
     run, notes = profile.run, list(profile.notes)
-    if is_partial(profile):
+    if is_partial(profile) and not any("steps were recorded" in note for note in notes):
         notes.append(
             f"{run.recorded_steps:,} of {counted(run.steps or 0, 'step')} were recorded. Calls and"
             " times are those of the recorded steps, and are not scaled up."

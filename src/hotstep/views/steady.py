@@ -28,6 +28,7 @@ class Pace:
     mean_ns: float
     median_ns: float | None
     samples_per_second: float | None
+    samples_are_counted: bool  # in every one of these steps
     phases: dict[str, float] | None  # summed over the `phase_steps` that were recorded
     phase_steps: int
 
@@ -46,10 +47,12 @@ def pace(profile: Profile) -> Pace | None:
         return None
     chosen = _after_warmup(profile, timed)
     count, wall_ns = steps.count[chosen].sum(), steps.wall_ns[chosen].sum()
-    with_samples = chosen & ~np.isnan(steps.samples)
-    samples, samples_ns = steps.samples[with_samples].sum(), steps.wall_ns[with_samples].sum()
-    if not with_samples.any() and profile.run.samples and profile.run.steps:
-        samples, samples_ns = profile.run.samples / profile.run.steps * count, wall_ns
+    # Steps that were only timed have no count of samples, and are taken to be like the others.
+    counted = chosen & ~np.isnan(steps.samples)
+    if counted.any():
+        samples = steps.samples[counted].sum() / steps.count[counted].sum() * count
+    else:
+        samples = (profile.run.samples or 0) / (profile.run.steps or count) * count
     recorded = _after_warmup(profile, ~np.isnan(steps.forward_ns))
     phases = {name: float(getattr(steps, name)[recorded].sum()) for name in PHASE_COLUMNS}
     each_its_own = (steps.count[chosen] == 1).all()
@@ -60,7 +63,8 @@ def pace(profile: Profile) -> Pace | None:
         left_out=int(steps.count[timed].sum() - count),
         mean_ns=float(wall_ns / count),
         median_ns=float(median_ns) if each_its_own else None,
-        samples_per_second=float(samples * 1e9 / samples_ns) if samples and samples_ns else None,
+        samples_per_second=float(samples * 1e9 / wall_ns) if samples and wall_ns else None,
+        samples_are_counted=bool((counted == chosen).all()),
         phases=phases if recorded.any() else None,
         phase_steps=int(steps.count[recorded].sum()),
     )
