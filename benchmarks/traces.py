@@ -18,7 +18,8 @@ import tempfile
 import time
 from decimal import Decimal
 from pathlib import Path
-from statistics import median
+
+import numpy as np
 
 from benchmarks.figures import report
 
@@ -89,9 +90,7 @@ def compare(title, seed, folder, megabytes):
         (show(long, "ops"), measure(sys.executable, "-c", JSON_LOAD, long), show(short, "ops"))
         for _ in range(ROUNDS)
     ]
-    ours, peer, tenth = (
-        [median(v) for v in zip(*runs, strict=True)] for runs in zip(*rounds, strict=True)
-    )
+    ours, peer, tenth = np.median(rounds, axis=0)
     name = f"{title} trace of {size:.0f} MB"
     report(f"{name}: json.load", f"{peer[0]:.2f} s, {peer[1]:.0f} MB")
     if HTA_PYTHON.exists():

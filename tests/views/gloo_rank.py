@@ -42,6 +42,7 @@ def dawdle():
 
 
 def train(model, optimizer, late):
+    dist.barrier()  # profilers take unequal times to start
     for _ in range(5):
         loss = model(torch.ones(2, 4)).sum()
         time.sleep(0.04)

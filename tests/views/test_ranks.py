@@ -60,8 +60,12 @@ def test_ranks_that_take_turns_at_being_late_are_no_stragglers():
     assert not any(row["straggler"] for row in table.rows)
 
 
-def test_without_collectives_waiting_is_not_known():
-    table = job([[50], [90]], lambda at, us: []).ranks()
+@pytest.mark.parametrize("queued", [0, 1])
+def test_without_collectives_or_their_kernels_waiting_is_not_known(queued):
+    def wait(at, us):
+        return [op("c10d::allreduce_", at, 9), label("nccl:all_reduce", at + 1, 5)] * queued
+
+    table = job([[50], [90]], wait).ranks()
     assert by(table, "waiting_ns", "straggler", key="rank") == {0: (None, False), 1: (None, False)}
 
 

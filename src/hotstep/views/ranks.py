@@ -45,7 +45,7 @@ def _verdict(ranks: list[Rank], found: tuple[Rank, int] | None) -> str:
     if len(ranks) == 1:
         return "One rank cannot show a straggler: open the folder that holds them all."
     if sum(rank.waiting_ns is not None for rank in ranks) < 2:
-        return "No collectives were recorded, so work and waiting cannot be told apart."
+        return "Too few ranks recorded their collectives to tell who waits for whom."
     if not found:
         return "No rank is a straggler: none keeps the others waiting by a clear margin."
     rank, gap = found
