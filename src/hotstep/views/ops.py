@@ -25,7 +25,7 @@ from hotstep.views.selection import for_screen
 from hotstep.views.source import source_name
 
 _WORK = ("flops", "flops_per_s", "saved_bytes")
-_HOST = ("self_ns", "self_percent", *_WORK, "total_ns", "total_percent", "mean_ns")
+_HOST = ("self_ns", *_WORK, "self_percent", "total_ns", "total_percent", "mean_ns")
 _DEVICE = ("device_self_ns", "device_total_ns", *_WORK, "self_ns", "total_ns")
 
 

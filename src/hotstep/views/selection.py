@@ -66,6 +66,8 @@ def for_screen(
         "number",
     ):
         keys.append(table.sorted_by)
+    if "process" in known:  # few rows have one, so it goes under those and takes no column
+        known["process"] = Column("process", "prose")
     columns = [known[key] for key in keys if key in known]
     return Table(table.view, columns, rows, notes, sorted_by=table.sorted_by)
 
