@@ -140,8 +140,9 @@ def _is_collective(frame: Frame) -> bool:
         return frame.name.startswith(_COLLECTIVE_OPERATORS)
     if frame.kind == Kind.BUILTIN:
         return bool(_WORK_WAIT.fullmatch(frame.name) or _DDP_WAIT.search(frame.name))
-    return frame.file.endswith(_COLLECTIVE_FILES) or (
-        frame.file.endswith(_DDP_FILE) and bool(_DDP_WAIT.search(frame.name))
+    file = frame.file.replace("\\", "/")
+    return file.endswith(_COLLECTIVE_FILES) or (
+        file.endswith(_DDP_FILE) and bool(_DDP_WAIT.search(frame.name))
     )
 
 
