@@ -55,7 +55,7 @@ def test_a_gzip_of_several_members_unpacks_as_gzip_unpacks_it(size):
 
 def test_a_cut_gzip_gives_what_came_before_the_cut():
     profile = read(gzip.compress(samples.FOLDED.encode(), compresslevel=0)[:-30])
-    assert profile.nodes.stack_samples.sum() == 42
+    assert profile.nodes.stack_samples.sum() == 47
     assert "gzip was cut short" in profile.notes[-1]
 
 

@@ -99,6 +99,12 @@ def test_columns_that_are_absent_or_empty_are_not_zero():
     assert "below zero" in profile.notes[0]
 
 
+def test_a_column_with_an_unknown_heading_is_named_and_passed_over():
+    profile = table("Name Self CPU Energy used CPU total # of Calls", "mul 2us 1.5 J 4us 2")
+    assert rows(profile, "ops", *TIMES) == {"mul": (2, 2000, 4000, None, None)}
+    assert profile.notes == ["Columns with unknown headings were not read: Energy used."]
+
+
 def test_the_columns_of_2018():
     profile = table("Name CPU time CUDA time Calls CPU total CUDA total", "mul 2us 3us 2 4us 6us")
     assert rows(profile, "ops", *TIMES) == {"mul": (2, None, 4000, None, 6000)}

@@ -58,7 +58,7 @@ def recognises(source: Source) -> bool:
 
 
 def read(source: Source) -> list[Profile]:
-    data = source.data
+    data = source.read_whole(limits.MAX_PACKED_BYTES)
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
             version, fields = _read_manifest(source, archive)

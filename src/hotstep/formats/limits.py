@@ -4,10 +4,11 @@ from hotstep.model.profile import Profile
 
 MEGABYTE = 1 << 20
 
-MAX_TEXT_BYTES = 256 * MEGABYTE  # a file that is read whole: all but traces and .hotstep files
+MAX_TEXT_BYTES = 128 * MEGABYTE  # a file that is read whole: all but traces and .hotstep files
 MAX_STREAM_BYTES = 64 * 1024 * MEGABYTE  # a trace, which is read a piece at a time
-MAX_UNPACKED_BYTES = 1024 * MEGABYTE  # the columns of a .hotstep file
-MAX_MANIFEST_BYTES = 128 * MEGABYTE
+MAX_PACKED_BYTES = 512 * MEGABYTE  # a .hotstep file
+MAX_UNPACKED_BYTES = 1024 * MEGABYTE  # its columns
+MAX_MANIFEST_BYTES = 64 * MEGABYTE
 # Real profiles shrink 5 to 100 times, and a run of one byte 1,000 times.
 MAX_EXPANSION = 300
 FREE_EXPANSION_BYTES = 16 * MEGABYTE  # up to here a gzip may expand by any factor
@@ -15,7 +16,7 @@ FREE_EXPANSION_BYTES = 16 * MEGABYTE  # up to here a gzip may expand by any fact
 MAX_NAME_LENGTH = 100_000
 MAX_NODES = 5_000_000
 MAX_TEXT_NODES = 1_000_000  # in a file of stacks or a cProfile dump
-MAX_ROWS = 200_000  # in a printed table
+MAX_ROWS = 200_000  # in a printed table, or different stacks in a folded file
 MAX_LINE_LENGTH = 16 * MEGABYTE
 MAX_DEPTH = 10_000
 MAX_MODULE_DEPTH = 500  # in a trace
@@ -41,3 +42,5 @@ def check_limits(profile: Profile) -> None:
     require_at_most(int(profile.nodes.depth.max(initial=0)), MAX_DEPTH, "levels of nesting")
     longest = max((max(len(frame.name), len(frame.file)) for frame in profile.frames), default=0)
     require_at_most(longest, MAX_NAME_LENGTH, "characters in one name")
+    line = max((abs(frame.line) for frame in profile.frames), default=0)
+    require_at_most(line, 2**31 - 1, "lines in one source file")

@@ -13,7 +13,7 @@ _REMEMBERED = 0x80  # a flag on a type code: later values may refer to this one
 _END = object()
 _MAX_NESTING = 4  # the statistics, a function's tuple, its callers, a caller's tuple
 _MAX_TUPLE = 5
-_MAX_VALUES = 4 * limits.MAX_TEXT_NODES
+_MAX_VALUES = 2 * limits.MAX_TEXT_NODES
 _INT32, _UINT32, _INT64, _DOUBLE = map(struct.Struct, ("<i", "<I", "<q", "<d"))
 
 

@@ -85,7 +85,9 @@ def _profile(file: _File, threads: list[_Thread]) -> Profile:
     notes = [] if timed else [SAMPLES_NOTE]
     if any(thread.unit == "bytes" for thread in threads):
         notes.append("What is shown as samples is bytes.")
-    count_calls = all(thread.type == "evented" for thread in threads)
+    exporter = file.exporter or ""
+    # pyinstrument draws its samples as events, so there an opening is no call.
+    count_calls = "pyinstrument" not in exporter and all(t.type == "evented" for t in threads)
     for thread in threads:
         if thread.type == "sampled":
             _add_samples(tree, thread, measure)
@@ -94,7 +96,7 @@ def _profile(file: _File, threads: list[_Thread]) -> Profile:
     if count_calls:
         notes.append("Calls count a frame's openings; a sampling profiler misses short calls.")
     # py-spy gives the line that was executing. Others give the line of the `def`.
-    executing = (file.exporter or "").startswith("py-spy")
+    executing = exporter.startswith("py-spy")
     notes += [NAMESAKES_NOTE] * executing
 
     def describe(key: int | str) -> Site:

@@ -1,12 +1,13 @@
 """What the exports that draw stacks have in common: what to weigh by, and each node's stack."""
 
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hotstep.errors import HotstepError
 from hotstep.model.frames import DEVICE_KINDS, Frame, Kind
-from hotstep.model.nodes import NONE, Measures
+from hotstep.model.nodes import NONE
 from hotstep.model.profile import Profile
 
 
@@ -34,7 +35,7 @@ def metrics(profile: Profile) -> list[Metric]:
     return found
 
 
-def whole(values: Measures) -> list[int]:
+def whole(values: NDArray[Any]) -> list[int]:
     return [round(value) for value in np.nan_to_num(values).tolist()]
 
 

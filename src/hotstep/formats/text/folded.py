@@ -30,6 +30,7 @@ def find(page: Page) -> Iterator[Found]:
     first = _first_line(page)
     if not first:
         return
+    limits.require_at_most(page.text.count("\n", first.position), _MAX_LINES, "lines of stacks")
     weights: dict[str, float] = {}
     roots = {_root(line) for line in islice(page.lines(first.position), _VOTERS)} - {""}
     walk = RowWalk(page, first.position, "list of stacks", _MAX_LINES)
@@ -38,6 +39,7 @@ def find(page: Page) -> Iterator[Found]:
         if weight and (_is_stack(stack) or " " not in stack or stack in roots):
             walk.take(line)
             weights[stack] = weights.get(stack, 0) + float(weight)
+            limits.require_at_most(len(weights), limits.MAX_ROWS, "different stacks")
         elif _is_stack(line.text.strip()) or _root(line) in roots:
             walk.suspect(line)
     notes = walk.notes()

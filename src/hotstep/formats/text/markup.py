@@ -9,6 +9,7 @@ from typing import Any
 from hotstep.formats.limits import MEGABYTE
 
 _LARGEST_PAGE = 32 * MEGABYTE  # beyond this a text is a program's raw output
+_MOST_MARKUP = 1_000_000
 
 _TERMINAL_CODE = re.compile(r"\x1b\[[0-9;?]{0,40}[A-Za-z]")
 _HTML_SIGN = re.compile(r"<br ?/?>|</(?:pre|p|div|code|td|span|body)>|&(?:nbsp|lt|quot);", re.I)
@@ -38,7 +39,7 @@ def plain_text(text: str) -> str:
         text = _notebook_outputs(text)
     if "\x1b" in text:
         text = _TERMINAL_CODE.sub("", text)
-    if ("<" in text or "&" in text) and _HTML_SIGN.search(text):
+    if 0 < text.count("<") + text.count("&") <= _MOST_MARKUP and _HTML_SIGN.search(text):
         text = _BETWEEN_CELLS.sub(r"\1", _HIDDEN.sub("", text))
         text = html.unescape(_TAG.sub(_in_place_of_tag, text))
     for fancy, plain in _TYPOGRAPHY.items():

@@ -19,7 +19,8 @@ _CELLS = {
     "percent": r"-?[0-9]{1,15}(?:\.[0-9]{1,9})? ?%|nan%|-?inf%|0",
     "memory": r"-?[0-9]{1,15}(?:\.[0-9]{1,9})? ?[KMGT]?[Bb]",
     "count": r"[0-9]{1,15}",
-    "other": r"\S{1,100}",
+    "id": r"-?[0-9]{1,15}",
+    "unknown": r"\S{1,100}+(?: [^\s\[]{1,100}+){0,3}",
 }
 _DEVICE = r"[A-Z][A-Z0-9]{1,20}\b"
 # A heading, the form of its cells, and the measure that it gives on the host and on a device.
@@ -32,7 +33,7 @@ _HEADINGS = [
         (rf"{_DEVICE}(?: time)? total", "time", ("cumulative_ns", "device_cumulative_ns")),
         (rf"{_DEVICE} time(?: avg)?", "time", ("mean_ns", "device_mean_ns")),
         (r"(?:# of |Number of |of )?[Cc]alls", "count", ("calls", "calls")),
-        (r"Node ID", "other", None),
+        (r"Node ID", "id", None),
     )
 ]
 _TRAILING = re.compile(r"(Input Shapes|Source Location|(?:Total )?[KMGTP]?FLOP[Ss])(?: |$)")
@@ -57,6 +58,7 @@ class Layout:
         self.has_stacks = self._has_shapes = self._has_flops = False
         self._flops_scale: int | None = None  # None where the column is a rate
         self._has_overloads = headings.startswith("Overload Name ")
+        self.unknown: list[str] = []  # words of headings
         self._measures: list[str | None] = []
         cells: list[str] = []
         rest = headings.removeprefix("Overload Name ")
@@ -96,9 +98,14 @@ class Layout:
                 cells.append(_CELLS[cell])
                 self._measures.append(measures and measures["CPU" not in heading[0]])
                 return headings[heading.end() :]
-        cells.append(_CELLS["other"])
-        self._measures.append(None)
-        return headings.partition(" ")[2]
+        word, _, rest = headings.partition(" ")
+        self.unknown.append(word)
+        # Unknown words in a row may head one column or several.
+        # Only a few are allowed, since each multiplies the ways to match a row.
+        if cells[-1:] != [_CELLS["unknown"]] and cells.count(_CELLS["unknown"]) < 3:
+            cells.append(_CELLS["unknown"])
+            self._measures.append(None)
+        return rest
 
     def _take_trailing(self, headings: str) -> str:
         heading = _TRAILING.split(headings, maxsplit=1)[1]

@@ -82,6 +82,8 @@ class _Table:
                 walk.take(line)
                 self.rows[-1].stack.append(text)
         self.notes += walk.notes()
+        if unknown := " ".join(self.layout.unknown):
+            self.notes.append(f"Columns with unknown headings were not read: {unknown[:100]}.")
         if not closed and self.rows:
             if _lost_digits(self.rows[-1]):
                 self.notes.append("The last row was cut inside its number of calls, and dropped.")

@@ -69,7 +69,7 @@ class Page:
 
     def lines(self, position: int = 0) -> Iterator[Line]:
         """The lines from here on that are not blank."""
-        while filled := _NOT_BLANK.search(self.text, position):
+        while filled := _NOT_BLANK.search(self.text, position, position + limits.MAX_LINE_LENGTH):
             line = self._line_at(filled.start())
             yield line
             position = line.end
