@@ -12,7 +12,7 @@ from tests.formats.reading import plain, read, read_all
 
 def each_line(form):
     return lambda text: "".join(
-        form.format(number=number, line=line) + "\n"
+        form.format(number=number % 60, line=line) + "\n"
         for number, line in enumerate(text.splitlines())
     )
 
@@ -69,7 +69,9 @@ def test_saving_changes_nothing_in_json(way):
 @pytest.mark.parametrize("name", ["function_table", "operator_table"])
 def test_a_table_survives_a_margin_of_any_kind_and_the_loss_of_its_line_ends(name):
     text = samples.TEXTS[name]
-    assert content(read(each_line("(Worker pid=4{number}) {line}")(text))) == content(read(text))
+    assert content(read(each_line("(Worker 7 pid 12 4{number}) {line}")(text))) == content(
+        read(text)
+    )
     assert content(read(" ".join(text.split()))) == content(read(text))
 
 

@@ -49,6 +49,10 @@ def test_processes_threads_and_samples_outside_python():
     }
 
 
+def test_a_sample_outside_python_needs_no_leading_space():
+    assert plain(read("a;b 1\n4\na;c 2\n")) == plain(read("a;b 1\n 4\na;c 2\n"))
+
+
 def test_torchs_stacks_are_microseconds_and_run_either_way():
     profile = read(samples.TORCH_FOLDED)
     found = rows(profile, "functions", "self_ns", "total_ns")

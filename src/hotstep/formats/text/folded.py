@@ -36,6 +36,9 @@ def find(page: Page) -> Iterator[Found]:
     walk = RowWalk(page, first.position, "list of stacks", _MAX_LINES)
     for line in walk:
         stack, weight = _split(line)
+        if not weight and line.position == walk.end + 1:
+            # A sample outside any frame, whose leading space may be lost.
+            stack, weight = _split(line._replace(text=" " + without_margin(line.text)))
         if weight and (_is_stack(stack) or " " not in stack or stack in roots):
             walk.take(line)
             weights[stack] = weights.get(stack, 0) + float(weight)
@@ -70,7 +73,9 @@ def _first_line(page: Page) -> Line | None:
 def _split(line: Line) -> tuple[str, str]:
     """The stack and its number; both are empty if the line does not end in a number."""
     parts = line.text.rsplit(None, 1)
-    if len(parts) == 1 and line.text[0].isspace():  # py-spy's samples outside any Python frame
+    if len(parts) == 1 and line.text.startswith(
+        (" ", "\t")
+    ):  # py-spy's samples outside any Python frame
         parts.insert(0, _NO_FRAME)
     if len(parts) < 2 or not _NUMBER.fullmatch(parts[1]):
         return "", ""

@@ -8,13 +8,14 @@ from collections.abc import Iterator
 from hotstep.formats import limits
 from hotstep.formats.text import torch_stacks
 from hotstep.formats.text.operator_columns import TIME, Layout, OperatorRow, nanoseconds
-from hotstep.formats.text.page import Found, Line, Margin, Page, counted, is_rule, squeezed
+from hotstep.formats.text.page import Found, Line, Margin, Page, is_rule, squeezed
 from hotstep.formats.text.rows import RowWalk
 from hotstep.model.builder import Builder
 from hotstep.model.frames import BACKWARD_PREFIX, Kind, Phase
 from hotstep.model.nodes import MEASURE_COLUMNS, NONE
 from hotstep.model.profile import Profile
 from hotstep.model.run import Run
+from hotstep.model.units import counted
 
 _HEADING = re.compile(
     r"(?<![\w.])Name (?=Overload Name |Self [A-Z]{2}|[A-Z]{2,20} (?:total|time|Mem)|# of Calls)"

@@ -140,14 +140,10 @@ class Margin:
 
     def __init__(self, text: str) -> None:
         # Times and ids change from line to line.
-        parts = re.split("([0-9]+)", "".join(text[:_LONGEST_MARGIN].split()))
-        pieces = ("[0-9]++" if p.isdigit() else r"\s*+".join(map(re.escape, p)) for p in parts if p)
+        parts = re.findall(r"([0-9]+)|(\S)", text[:_LONGEST_MARGIN])
+        pieces = ("[0-9]++" if number else re.escape(character) for number, character in parts)
         self._pattern = re.compile(r"\s*+" + r"\s*+".join(pieces))
 
     def strip(self, text: str) -> str:
         margin = self._pattern.match(text)
         return (text[margin.end() :] if margin else without_margin(text)).strip()
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from hotstep.formats import limits
-from hotstep.formats.text.page import MAX_INTERRUPTION, Line, Page, counted
+from hotstep.formats.text.page import MAX_INTERRUPTION, Line, Page
+from hotstep.model.units import counted
 
 
 class RowWalk:
