@@ -17,18 +17,21 @@ import sys
 import tempfile
 from pathlib import Path
 
+import numpy as np
+
 import hotstep
 from benchmarks.figures import report
 from hotstep import formats
 from hotstep.views.attribution import Attribution
 from hotstep.views.diff.aspects import ASPECTS
 from hotstep.views.diff.changes import changes
+from hotstep.views.diff.run_times import run_times
 from hotstep.views.diff.side import measure
 
 SLOWED = "layers.1.self_attn"
 SLOWED_PATH = f"TransformerEncoder.{SLOWED}"
 BATCH = {0: 12, 10: 5, 20: 4}  # runs, by the percentage that the module is slowed
-PILOT_WORK = 100_000
+PILOT_WORK = 8_000
 CONDITIONS = ("quiet", "busy")
 
 
@@ -62,21 +65,24 @@ def record(path, steps, work=0):
         sys.exit(f"recording {path} failed")
 
 
-def work_for_one_percent(folder, steps):
+def planted_percent(path):
     """The added work is a built-in of its own, so one run has its time beside the module's."""
-    estimates = []
+    profile = formats.read(path)[0]
+    rows = ASPECTS["modules"].group(Attribution(profile))
+    in_module = rows.row == [label["path"] for label in rows.labels].index(SLOWED_PATH)
+    added = np.array(["builtins.sum" in frame.name for frame in profile.frames])[
+        profile.nodes.frame
+    ]
+    ns = np.median(profile.step_samples, axis=0)
+    return 100 * float(ns[in_module & added].sum() / ns[in_module & ~added].sum())
+
+
+def work_for_one_percent(folder, steps):
+    percents = []
     for _ in range(3):
         record(path := folder / "pilot.hotstep", steps, PILOT_WORK)
-        added = typical_ns(path, "functions", "name", "builtins.sum")
-        own = typical_ns(path, "modules", "path", SLOWED_PATH) - added
-        estimates.append(PILOT_WORK * own / added / 100)
-        attribution.cache_clear()
-    return statistics.median(estimates)
-
-
-def typical_ns(path, by, key, name):
-    one = side((path,), by)
-    return max(one.rows.typical_ns[0, i] for i, row in enumerate(one.labels) if name in row[key])
+        percents.append(planted_percent(path))
+    return PILOT_WORK / statistics.median(percents)
 
 
 @contextlib.contextmanager
@@ -102,14 +108,12 @@ def record_all(folder, batches, steps):
 
 
 @functools.cache
-def attribution(path):
-    return Attribution(formats.read(path)[0])
+def times(path):
+    return run_times(Attribution(formats.read(path)[0]), per_step=True, on_device=False)
 
 
 def side(paths, by):
-    return measure(
-        [attribution(p) for p in paths], ASPECTS[by].group, per_step=True, on_device=False
-    )
+    return measure([times(path) for path in paths], ASPECTS[by].group)
 
 
 def compare(before, after, by="modules"):
@@ -154,7 +158,7 @@ def score(folder, condition, pairs):
         slowed_row(table)["before_ns"] / table.beside["overall"]["before_ns"] for table in tables
     )
     report("  the module's share of the step", f"{share:.1%}")
-    report_size(tables)
+    report_size(runs[20])
 
     alarms, tables = [], []
     for _ in range(max(1, pairs // 3)):
@@ -165,14 +169,14 @@ def score(folder, condition, pairs):
         tables.append(compare(before, slowed))
     found = [slowed_row(table)["verdict"] == "slower" for table in tables]
     rate(f"{condition}: 10% slowdown found, five repeats a side", found, at_least=0.9)
-    report_size(tables)
+    report_size(runs[10])
     rate(f"{condition}: identical sets of five flagged", alarms)
 
 
-def report_size(tables):
-    rows = map(slowed_row, tables)
-    size = statistics.median(row["own_change_ns"] / row["before_ns"] for row in rows)
-    report("  the slowdown, as diff measured it", f"{size:.1%}")
+def report_size(paths):
+    report(
+        "  the slowdown that was planted", f"{statistics.median(map(planted_percent, paths)):.1f}%"
+    )
 
 
 def main():

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 
 from hotstep.errors import HotstepError
 from hotstep.model.profile import Profile
@@ -10,8 +11,9 @@ from hotstep.views.attribution import Attribution
 from hotstep.views.diff import comparability
 from hotstep.views.diff.aspects import ASPECTS
 from hotstep.views.diff.changes import changes
+from hotstep.views.diff.run_times import run_times, steps_compared
 from hotstep.views.diff.screen import screen
-from hotstep.views.diff.side import measure, steps_compared
+from hotstep.views.diff.side import measure
 from hotstep.views.selection import select
 from hotstep.views.source import run_facts
 
@@ -34,9 +36,8 @@ def diff(
     by = _choose(by, sides, names)
     aspect = ASPECTS[by]
     per_step = all(steps_compared(profile) for profile in (*before, *after))
-    old, new = (
-        measure(side, aspect.group, per_step=per_step, on_device=aspect.on_device) for side in sides
-    )
+    times = partial(run_times, per_step=per_step, on_device=aspect.on_device)
+    old, new = (measure([times(whose) for whose in side], aspect.group) for side in sides)
     table = changes(old, new, aspect, per_step)
     table.beside = {"by": by, **table.beside}
     table.run = run_facts(after[0]) | {"before": run_facts(before[0])}

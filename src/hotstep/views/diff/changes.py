@@ -23,7 +23,9 @@ _AFTER_THE_TIMES = [
 
 def changes(before: Side, after: Side, aspect: Aspect, per_step: bool) -> Table:
     rows = pair(before, after, aspect)
-    overall = overall_change(before.typical_whole_ns, after.typical_whole_ns)
+    # The mean has what only some steps do, and a quick step holds on a busy machine.
+    overall = overall_change(before.raw_whole_ns, after.raw_whole_ns)
+    overall = overall or overall_change(before.typical_whole_ns, after.typical_whole_ns)
     whole_ns = float(before.typical_whole_ns.mean()) * before.ranks
     judgement = judge(rows.old, rows.new, whole_ns, all_changed=overall is not None)
     verdicts = decide(rows, judgement, per_step)

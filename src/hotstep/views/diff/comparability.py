@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from hotstep.model.profile import Profile
 from hotstep.model.run import Run
 from hotstep.model.units import counted
-from hotstep.views.diff.side import has_steady, steps_compared
+from hotstep.views.diff.run_times import has_steady, steps_compared
 
 
 def warnings(before: Sequence[Profile], after: Sequence[Profile]) -> Iterator[str]:

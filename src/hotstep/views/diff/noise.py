@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hotstep.model.nodes import Mask, Measures
+from hotstep.views.diff.quick_step import weighted_median
 from hotstep.views.diff.side import Measured
 
 # For one pair of runs; both fall with the square root of the number of repeats.
@@ -22,8 +23,8 @@ _UNEVENNESS = 0.15
 _LARGEST_MACHINE_SHIFT = math.log(1.8)
 # A row that moved less than this, as a sleep does, took no part in the shift.
 _UNMOVED = 0.015
-# Work that only some steps do is in the mean alone, where every disturbance is too.
-_OCCASIONAL_CHANGE, _OCCASIONAL_SHARE = math.log(3), 0.2
+# For a call that is slow in only some steps, as a share of the whole and a multiple of all others.
+_OCCASIONAL_SHARE, _OCCASIONAL_LEAD = 0.1, 4
 _LEAST_OVERALL_CHANGE = math.log(1.02)
 
 _FEWEST_VOTERS, _ENOUGH_VOTERS = 3, 8
@@ -63,7 +64,7 @@ def judge(before: Measured, after: Measured, whole_ns: float, all_changed: bool)
     recounted = np.abs(calls_ratio) > 0.02
     share = np.exp(logs.min(axis=0)) / max(whole_ns, 1)
     votes = _votes(np.where(known & ~recounted & (share > 1e-5), share, 0))
-    speeds = _weighted_median(logs - np.median(logs, axis=0), votes)
+    speeds = weighted_median(logs - np.median(logs, axis=0), votes)
     shift = float(speeds[counts[0] :].mean() - speeds[: counts[0]].mean())
     old, new = np.split(logs - speeds[:, None] + speeds[: counts[0]].mean(), [counts[0]])
     change = _centre(new) - _centre(old)
@@ -73,7 +74,7 @@ def judge(before: Measured, after: Measured, whole_ns: float, all_changed: bool)
         noise = _noise_of_repeats(old, new, votes) * math.sqrt(2) * gain
     else:
         errors = np.vstack([before.error_ns, after.error_ns]) / np.exp(logs)
-        among_rows = _SIGMAS_IN_MAD * _weighted_median(np.abs(change)[None], votes)[0]
+        among_rows = _SIGMAS_IN_MAD * weighted_median(np.abs(change)[None], votes)[0]
         noise = _STANDARD_ERRORS * np.fmax(np.hypot(*errors), min(among_rows, _LEAST_CHANGE))
     floor = math.hypot(least_change, _UNEVENNESS * min(abs(shift), _LARGEST_MACHINE_SHIFT))
     # Counts are exact, so time that follows them needs less to be believed.
@@ -86,8 +87,8 @@ def judge(before: Measured, after: Measured, whole_ns: float, all_changed: bool)
     doubtful = (share > 0.5) | (all_changed or abs(shift) > _LARGEST_MACHINE_SHIFT)
     clear &= np.where(doubtful, seen * np.sign(change) >= least_change, np.abs(seen) > _UNMOVED)
 
-    occasional_ns = _occasional_change(before, after, shift, whole_ns)
-    own_ns = np.where(clear | (occasional_ns == 0), own_ns, occasional_ns)
+    occasional_ns = _occasional_change(before, after, whole_ns)
+    own_ns = np.where(clear | (occasional_ns == 0), own_ns, 0) + occasional_ns
     clear = known & (clear | (occasional_ns != 0))
     shared = math.exp(shift) if votes.any() else None
     return Judgement(known, clear, own_ns, shared, math.expm1(floor), least_ns, whole_ns)
@@ -114,19 +115,6 @@ def _votes(share: Measures) -> Measures:
     return np.where(share >= least, np.sqrt(np.minimum(share, _VOTING_SHARES[1])), 0)
 
 
-def _weighted_median(values: Measures, weights: Measures) -> Measures:
-    """Of each row of `values`; 0 if there is no weight."""
-    values, weights = values[:, weights > 0], weights[weights > 0]
-    if not len(weights):
-        return np.zeros(len(values))
-    medians = []
-    for row in values:
-        order = np.argsort(row)
-        midpoints = np.cumsum(weights[order]) - weights[order] / 2
-        medians.append(np.interp(weights.sum() / 2, midpoints, row[order]))
-    return np.array(medians)
-
-
 def _centre(repeats: Measures) -> Measures:
     """The mean, without the extremes once there are enough to spare."""
     spare = len(repeats) // 4
@@ -137,23 +125,19 @@ def _noise_of_repeats(old: Measures, new: Measures, votes: Measures) -> Measures
     """What a run's row may stray by. A few repeats can agree by luck, so rows pool spread."""
     degrees = len(old) + len(new) - 2
     squares = old.var(axis=0) * len(old) + new.var(axis=0) * len(new)
-    usual = _weighted_median(squares[None] / degrees, votes)[0]
+    usual = weighted_median(squares[None] / degrees, votes)[0]
     borrowed = _BORROWED_DEGREES if votes.any() else 0
     variance = (squares + borrowed * usual) / (degrees + borrowed)
     return np.asarray(_student(_ONE_IN_200, degrees + borrowed) * np.sqrt(variance))
 
 
-def _occasional_change(before: Measured, after: Measured, shift: float, whole: float) -> Measures:
-    """The change in time that quick steps do not have, where it is too great to be chance."""
-    old, new = (np.median(side.mean_ns, axis=0) + 1 for side in (before, after))
-    new = new / math.exp(shift)
-    rare = np.where(
-        new > old, *(np.median(s.typical_ns - s.mean_ns / 2, 0) < 0 for s in (after, before))
-    )
-    great = (np.abs(np.log(new / old)) > _OCCASIONAL_CHANGE) & (
-        np.abs(new - old) > _OCCASIONAL_SHARE * whole
-    )
-    return np.where(rare & great, new - old, 0)
+def _occasional_change(before: Measured, after: Measured, whole_ns: float) -> Measures:
+    """The change in what slow steps add, if it is one row's: a busy machine delays them all."""
+    old, new = (np.median(side.lagging_ns, axis=0) for side in (before, after))
+    change = new - old
+    rest = np.maximum(old.sum() - old, new.sum() - new) + np.minimum(old, new)
+    great = np.abs(change) > np.maximum(_OCCASIONAL_SHARE * whole_ns, _OCCASIONAL_LEAD * rest)
+    return np.where(great, change, 0)
 
 
 def _student(normal: float, degrees: int) -> float:

@@ -61,4 +61,6 @@ def _words(judgement: Judgement) -> NDArray[np.str_]:
 
 def _on_device(rows: Measured) -> Measured:
     unsampled = np.full_like(rows.error_ns, np.nan)
-    return replace(rows, mean_ns=rows.device_ns, typical_ns=rows.device_ns, error_ns=unsampled)
+    return replace(
+        rows, typical_ns=rows.device_ns, error_ns=unsampled, lagging_ns=rows.lagging_ns * 0
+    )
