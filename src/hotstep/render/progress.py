@@ -4,7 +4,6 @@ import os
 import sys
 import time
 from collections.abc import Callable
-from types import TracebackType
 
 _QUIET_SECONDS = 0.5
 _REDRAW_SECONDS = 0.1
@@ -30,12 +29,7 @@ class ReadingProgress:
     def __enter__(self) -> "ReadingProgress":
         return self
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    def __exit__(self, *exception: object) -> None:
         if self._width:
             self._draw("")
 
