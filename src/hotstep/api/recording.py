@@ -53,7 +53,7 @@ class Recording:
         traceback: TracebackType | None,
     ) -> bool | None:
         session, self._session = self._session, None
-        if session is not None and session.is_live and (profile := session.stop()):
+        if session is not None and session.is_live and (profile := session.stop(error)):
             from hotstep.api.result import Profile
 
             self._result = Profile(profile, (self._output or ()) if session.save(profile) else ())

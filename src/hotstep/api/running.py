@@ -29,6 +29,7 @@ def run(program: Program, options: Options, output: str | None) -> int:
     except BaseException as error:
         if isinstance(error, HotstepError) and not session.is_live:
             raise
+        program.error = error
         report_uncaught(error)
         if isinstance(error, KeyboardInterrupt):
             # Left uncaught, it makes Python end by SIGINT, which is what a shell expects.
@@ -48,7 +49,7 @@ def _finish(session: Session, program: Program, output: str) -> None:
     if not session.is_live:
         return
     with program.out_of_the_way():
-        if not (profile := session.stop()):
+        if not (profile := session.stop(program.error)):
             return
         saved = session.save(profile)
         from hotstep.api.result import Profile
@@ -60,3 +61,7 @@ def _finish(session: Session, program: Program, output: str) -> None:
             Profile(profile, output if saved else ()).summary().print(sys.stderr)
         if saved:
             say(f"saved {output}")
+    if isinstance(program.error, KeyboardInterrupt):
+        # Running source text, as any dataclass does, makes CPython forget that it was interrupted.
+        with contextlib.suppress(KeyboardInterrupt):
+            exec("raise KeyboardInterrupt")

@@ -94,11 +94,9 @@ class CapturedTree:
         return sums
 
     def _wanted(self) -> Mask:
-        """Without nodes that never ran, and the places that a label only passed through."""
+        """Without the nodes that never ran."""
         raw = self._raw
-        ran = (raw["calls"] > 0) | (
-            (raw["self"] > 0) & ~np.isin(self._kind, (Kind.THREAD, Kind.LABEL))
-        )
+        ran = (raw["calls"] > 0) | ((raw["self"] > 0) & (self._kind != Kind.THREAD))
         is_backward = (self._kind == Kind.BACKWARD) & (raw["detail"] >= 0)
         ran[raw["detail"][is_backward & ran]] = True
         wanted: Mask = self._below(ran) > 0
@@ -144,6 +142,11 @@ class CapturedTree:
     def _add_nodes(self, module_rows: dict[int, int], wanted: Mask) -> None:
         builder, inputs = self.builder, self._capture["inputs"]
         process = builder.node(NONE, builder.frame(Kind.PROCESS, MAIN_PROCESS))
+        # A label is counted where it closes, and only passed through the other places.
+        passed_through = (self._kind == Kind.LABEL) & (self._raw["calls"] == 0)
+        self._dissolved = (self._kind == Kind.MODULE) | passed_through
+        self._dissolved[list(module_rows)] = False
+        dissolved = self._dissolved.tolist()
         node_of: list[int] = []
         is_forward: list[bool] = []  # under a module that counts
         keys = self._raw[["parent", "symbol", "kind", "phase", "line", "detail", "fold"]]
@@ -151,8 +154,8 @@ class CapturedTree:
             parent, symbol, kind, phase, line, detail, fold = row
             above = process if parent < 0 else node_of[parent]
             is_forward.append(index in module_rows or (parent >= 0 and is_forward[parent]))
-            if not is_wanted or (kind == Kind.MODULE and index not in module_rows):
-                node_of.append(above if kind in (Kind.LABEL, Kind.MODULE) else NONE)
+            if not is_wanted or dissolved[index]:
+                node_of.append(above if is_wanted else NONE)
                 continue
             if phase == Phase.FORWARD and not is_forward[index] and kind != Kind.GROUP:
                 phase = None
@@ -173,8 +176,6 @@ class CapturedTree:
                 )
             node_of.append(node)
         self.node_of = np.array(node_of, np.int64)
-        self._dissolved = (self._kind == Kind.MODULE) | ~wanted
-        self._dissolved[list(module_rows)] = False
 
     def _overhead(self, calls: NDArray[Any], costs: Mapping[Kind, Cost]) -> Measures:
         """In ticks. A call costs its own node something, and the caller the rest."""
@@ -221,4 +222,4 @@ class CapturedTree:
     def _gather(self, values: NDArray[Any]) -> Measures:
         kept = self.node_of >= 0
         sums = np.bincount(self.node_of[kept], values[kept], len(self.builder))
-        return sums.astype(np.float64)
+        return np.asarray(sums, np.float64)

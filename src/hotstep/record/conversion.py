@@ -61,6 +61,8 @@ def to_profile(
         deepest=[tree.frame_of_symbol(symbol) for symbol in capture["deepest"]],
         notes=[*recorder.notes, *notes, *tree.notes()],
     )
+    for probe in recorder.probes:
+        profile = probe.add_to(profile, tree.node_of)
     return replace(profile, sources=recorder.sources.excerpts(_places(profile)))
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from hotstep.record import forward_passes
 from hotstep.record.module_census import ModuleCensus
+from hotstep.record.probe import Probe
 from hotstep.record.roles import Author, author_of, role_of
 from hotstep.record.sources import Sources
 from hotstep.record.steps import StepFinder
@@ -25,10 +26,11 @@ class Listener:
         self,
         census: ModuleCensus,
         sources: Sources,
+        probes: list[Probe],
         torch_imported: Callable[[], None],
         fail: Callable[[BaseException], None],
     ) -> None:
-        self._census, self._sources, self._fail = census, sources, fail
+        self._census, self._sources, self._probes, self._fail = census, sources, probes, fail
         self.torch_imported = torch_imported
         self.hears_optimizers = True
         self._thread_names: set[str] = set()
@@ -70,6 +72,8 @@ class Listener:
 
     def backward_begins(self, arguments: tuple[Any, ...]) -> None:
         self.steps.backward_begins()
+        for probe in self._probes:
+            probe.backward_begins(arguments)
 
     def optimizer_stepped(self, arguments: tuple[Any, ...]) -> None:
         if self.hears_optimizers:

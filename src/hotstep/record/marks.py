@@ -13,9 +13,9 @@ _R = TypeVar("_R")
 
 
 class Listening(Protocol):
-    step: Callable[[int | None], None]
-    open_label: Callable[[str], object]
-    close_label: Callable[[object], None]
+    def step(self, samples: int | None, /) -> None: ...
+    def open_label(self, name: str, /) -> object: ...
+    def close_label(self, token: object, /) -> None: ...
 
 
 listening: Listening | None = None

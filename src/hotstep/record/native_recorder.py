@@ -3,6 +3,7 @@
 import functools
 import sys
 import time
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from hotstep.model.frames import Kind
@@ -12,6 +13,7 @@ from hotstep.record.listener import Listener
 from hotstep.record.messages import say
 from hotstep.record.module_census import ModuleCensus
 from hotstep.record.options import Options
+from hotstep.record.probe import PROBES, Probe
 from hotstep.record.roles import Role, library_roots, role_of
 from hotstep.record.schedule import Schedule
 from hotstep.record.sources import Sources
@@ -37,6 +39,7 @@ class NativeRecorder:
         self.costs: dict[Kind, costs.Cost] = {}
         self.notes: list[str] = []
         self.has_torch = False
+        self.probes: list[Probe] = []
         self._schedule = Schedule(options)
         self._optimizer_hook: Any = None
         self._stopped_at: tuple[int, int] | None = None
@@ -49,25 +52,25 @@ class NativeRecorder:
         self._hooks = collector.Hooks(core)
         self._started_at = self._now()
         self._reference_ticks = costs.reference_ticks(core.ticks)
-        self._listener = Listener(self.census, self.sources, self._attach_torch, self._fail)
+        self._listener = Listener(
+            self.census, self.sources, self.probes, self._attach_torch, self._fail
+        )
         shortest_call = round(_SHORTEST_TIMELINE_CALL_NS / self.ns_a_tick())
         core.open(self._listener, shortest_call, self.options.shapes)
         self._set_costs(self._python_costs)
-        self._attach_torch()
         self.steps = self._listener.steps = StepFinder(core, self.options, self._after_step)
+        self._attach_torch()
         self._started_at = self._now()
         self._hooks.switch(True)
         self.steps.set_up_continues()
 
     def leave_thread(self) -> None:
-        """Records nothing more on the calling thread."""
         self.core.leave_thread()
 
     def lend_stack(self, frames: int) -> None:
-        """Keeps so many of hotstep's own frames from counting towards the recursion limit."""
         self.core.lend_stack(frames)
 
-    def stop(self) -> "Profile":
+    def stop(self, error: BaseException | None) -> "Profile":
         self._paused_ticks = self.core.paused_ticks()
         self._hooks.release()
         self._stopped_at = self._now()
@@ -75,18 +78,18 @@ class NativeRecorder:
             if self._optimizer_hook:
                 self._optimizer_hook.remove()
             self.steps.program_ended()
+            for probe in self.probes:
+                self._guarded(probe.stop, error)
             return self.snapshot()
         finally:
             self.core.close()
 
     def abandon(self) -> None:
-        """In a forked child, where the collector has already forgotten this recording."""
         self._hooks.release()
         if self._optimizer_hook:
             self._optimizer_hook.remove()
 
     def snapshot(self) -> "Profile":
-        """The profile so far. Any thread may ask, from hotstep's own code."""
         from hotstep.record.conversion import to_profile  # numpy waits until it is needed
 
         if fault := self.core.fault():
@@ -138,6 +141,8 @@ class NativeRecorder:
         self._set_costs(torch_costs)
         collector.attach_torch(self.core, half)
         self.has_torch = True
+        created = (import_module(f"{__package__}.{name}").create(self) for name in PROBES)
+        self.probes += filter(None, created)
         if self.options.skips_steps:
             # With the hooks off, nothing else would tell of the optimizer's step.
             register = sys.modules["torch.optim.optimizer"].register_optimizer_step_post_hook
@@ -170,6 +175,8 @@ class NativeRecorder:
                 steps.book.disown_first()
             if self._hooks.on != self._schedule.records(done):
                 self._hooks.switch(not self._hooks.on)
+        for probe in self.probes:
+            probe.step_ended(self._hooks.on)
         if options.stop_after and done >= options.stop_after and not self._awaits_optimizer():
             self._note(f"The program was stopped after {done:,} steps, by --stop-after.")
             raise StopProgram(0)

@@ -28,6 +28,7 @@ class Program:
         self.title = target if is_module else os.path.basename(os.path.normpath(target))
         self.name = target if is_module else os.path.splitext(self.title)[0]
         self._search_first: str | None = None
+        self.error: BaseException | None = None  # that ended it
 
     def load(self) -> None:
         """Sets up sys.path, sys.argv and __main__. Raises what `python` would, as a SyntaxError."""
@@ -54,7 +55,7 @@ class Program:
         sys.modules["__main__"] = self._main = main
 
     def run(self, session: Session) -> None:
-        """Starts the recording and runs the program. Other threads are still recorded afterwards."""
+        """Starts recording and runs the program. Its other threads stay recorded afterwards."""
         frames = _depth()
         session.recorder.lend_stack(frames)
         try:

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 from hotstep.errors import HotstepError
 from hotstep.record import marks
 from hotstep.record.messages import say
-from hotstep.record.native_recorder import NativeRecorder
 from hotstep.record.options import Options
+from hotstep.record.recorders import create_recorder
 
 if TYPE_CHECKING:
     from hotstep.model.profile import Profile
@@ -25,7 +25,7 @@ class Session:
                 "hotstep.profile() at a time, and hotstep.label() to mark a part"
             )
         self.output = output
-        self.recorder = NativeRecorder(options, title)
+        self.recorder = create_recorder(options, title)
 
     @property
     def is_live(self) -> bool:
@@ -37,14 +37,14 @@ class Session:
         self.recorder.start()
         _current, marks.listening = self, self.recorder
 
-    def stop(self) -> "Profile | None":
+    def stop(self, error: BaseException | None) -> "Profile | None":
         """None, after a message, if a fault of ours has lost the profile."""
         global _current
         _current = marks.listening = None
         try:
-            return self.recorder.stop()
-        except Exception as error:
-            say(f"the profile is lost, after a fault in hotstep ({error!r}); please report it")
+            return self.recorder.stop(error)
+        except Exception as fault:
+            say(f"the profile is lost, after a fault in hotstep ({fault!r}); please report it")
             return None
 
     def save(self, profile: "Profile") -> bool:

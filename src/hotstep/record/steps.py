@@ -5,7 +5,7 @@ import weakref
 from collections.abc import Callable
 from enum import IntEnum
 
-from hotstep.record.clocks import Ledger, Span, between
+from hotstep.record.clocks import NO_TIME, Ledger, Span, between
 from hotstep.record.forward_passes import Forward, SampleCount
 from hotstep.record.options import Options
 from hotstep.record.step_book import StepBook, joined, total_samples
@@ -48,6 +48,7 @@ class StepFinder:
         self._newcomers_step = 0
         self._open: list[_OpenForward] = []
         self._seen_model = False
+        self._module_mark, self._module_samples = NO_TIME, SampleCount()
         self._local = threading.local()
         self._follow_this_thread()
         self.progress = StepInProgress(lambda: ledger.clocks(True), self._cut)
@@ -152,12 +153,14 @@ class StepFinder:
 
     def _adopt(self, rule: Rule) -> None:
         if rule > self.rule:
+            self._ledger.cut(True)
             self.rule = rule
             self.book.start_over()
 
     def _cut(self, in_step: bool) -> None:
-        # Until a higher rule shows itself, the ledger follows the modules' steps.
-        if self.rule != Rule.MODULE:
+        # Until a higher rule shows itself, the ledger follows the modules' steps. What ends just
+        # after a recorded step, like the optimizer's own label, waits for the next recorded one.
+        if self.rule != Rule.MODULE and self._recording:
             self._ledger.cut(in_step)
 
     def _start(self, mark: Span | None) -> None:

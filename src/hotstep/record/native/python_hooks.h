@@ -89,6 +89,7 @@ inline PyObject* event_callbacks() {
 #else
 
 inline PyObject* g_installer = nullptr;
+inline pthread_t g_main_thread{};  // the only one that runs pending calls
 
 inline int profile_hook(PyObject*, PyFrameObject* object, int event, PyObject* argument) {
   Frame* frame = *reinterpret_cast<Frame**>(reinterpret_cast<char*>(object) + hotstep_frame_data_offset);
@@ -116,7 +117,10 @@ inline void set_hooks(Py_tracefunc from, Py_tracefunc to) {
 }
 
 // The installer reaches only threads that `threading` starts, which autograd's are not.
-inline void watch_new_threads() { set_hooks(nullptr, profile_hook); }
+inline void watch_new_threads() {
+  if (_PyOS_IsMainThread()) g_main_thread = pthread_self();
+  set_hooks(nullptr, profile_hook);
+}
 inline void unwatch_threads() { set_hooks(profile_hook, nullptr); }
 
 // The thread has missed events, so its stack is rebuilt.
@@ -127,7 +131,7 @@ inline void take_hook_afresh() {
 
 inline void reclaim_hook_soon() {
   PyThreadState* thread = PyGILState_GetThisThreadState();
-  if (!thread || thread->c_profilefunc || !_PyOS_IsMainThread()) return;
+  if (!thread || thread->c_profilefunc || !pthread_equal(pthread_self(), g_main_thread)) return;
   static std::atomic<bool> asked{false};
   if (asked.exchange(true)) return;
   auto reclaim = [](void*) {

@@ -1,0 +1,15 @@
+import gc
+import sys
+import threading
+
+import pytest
+
+
+@pytest.fixture(autouse=True)
+def no_hook_is_left():
+    yield
+    assert sys.getprofile() is None
+    assert threading.getprofile() is None
+    assert not [callback for callback in gc.callbacks if "hotstep" in repr(callback)]
+    if sys.version_info >= (3, 12):
+        assert "hotstep" not in map(sys.monitoring.get_tool, range(6))

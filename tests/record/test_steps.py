@@ -1,0 +1,248 @@
+"""Steps, phases and samples, on a fake clock."""
+
+from collections import Counter
+
+import pytest
+import torch
+from torch import nn
+from torch.utils.data import DataLoader
+
+import hotstep
+from hotstep.record import step_log
+from hotstep.record.options import Options
+from hotstep.record.schedule import Schedule
+from tests.record.helpers import by, record
+from tests.record.planting import Cost, Costly, batch, spend
+
+pytestmark = pytest.mark.usefixtures("spend")
+
+
+class Samples:
+    def __len__(self):
+        return 6
+
+    def __getitem__(self, index):
+        spend(1)
+        return torch.ones(4)
+
+
+class Job:
+    def __init__(self):
+        self.model = Costly(10, 100)
+        self.optimizer = torch.optim.SGD(self.model.parameters(), lr=0.1)
+
+    def learn(self, x=None):
+        self.model(batch() if x is None else x).sum().backward()
+
+    def step(self, x=None):
+        self.learn(x)
+        self.optimizer.step()
+
+    def evaluate(self, batches):
+        self.model.eval()
+        with torch.no_grad():
+            for x in batches:
+                self.model(x)
+                spend(5000)
+        self.model.train()
+
+
+def walls(profile):
+    return [row["wall_ns"] for row in profile.steps().rows]
+
+
+def samples(profile):
+    return profile.steps().run["samples"]
+
+
+def test_set_up_is_no_step_and_the_loss_is_forward():
+    def program():
+        job = Job()
+        spend(9999)
+        for x in DataLoader(Samples(), batch_size=3):
+            Cost.apply(job.model(x), 7, 0).sum().backward()
+            spend(1000)
+            job.optimizer.step()
+
+    rows = record(program).steps().rows
+    names = ("data_ns", "forward_ns", "backward_ns", "other_ns", "wall_ns")
+    assert [[row[name] for name in names] for row in rows] == [[3, 17, 100, 1000, 1120]] * 2
+
+
+def test_gradient_accumulation_makes_one_step():
+    job = Job()
+    profile = record(lambda: [(job.learn(), job.learn(), job.step()) for _ in range(4)])
+    assert (walls(profile), samples(profile)) == ([330] * 4, 24)
+    assert profile.modules().rows[0]["backward_ns"] == 1200
+
+
+def test_hotstep_step_overrules_the_optimizer():
+    def program(job=Job()):  # noqa: B008
+        for _ in range(3):
+            job.step(), job.step()
+            hotstep.step(samples=5)
+
+    profile = record(program)
+    assert (walls(profile), samples(profile)) == ([220] * 3, 15)
+    assert "A step ends at hotstep.step()." in profile.steps().notes
+
+
+def test_without_an_optimizer_a_module_ends_a_step_and_a_loss_does_not():
+    model, loss = Costly(10, 0), nn.MSELoss()
+    profile = record(lambda: [loss(model(batch()), batch()) for _ in range(3)])
+    assert (walls(profile), samples(profile)) == ([10] * 3, 6)
+
+
+def test_generate_is_one_step():
+    class Writer(Costly):
+        @torch.no_grad()
+        def generate(self, prompt):
+            return [self(prompt) for _ in range(5)]
+
+    model = Writer(10, 0)
+    profile = record(lambda: [model.generate(batch(3)) for _ in range(2)])
+    assert (walls(profile), samples(profile)) == ([50] * 2, 6)
+    assert profile.modules().rows[0]["calls"] == 10
+
+
+@pytest.mark.parametrize(("critic_turns", "rounds"), [(1, 1), (1, 4), (3, 4)])
+def test_the_last_of_several_optimizers_ends_the_step(critic_turns, rounds):
+    critic, generator = Job(), Job()
+
+    def program():
+        for _ in range(rounds):
+            [critic.step() for _ in range(critic_turns)]
+            generator.step()
+
+    assert walls(record(program)) == [110 * (critic_turns + 1)] * rounds
+
+
+def test_optimizers_that_follow_one_another_keep_their_steps():
+    first, second = Job(), Job()
+    assert walls(record(lambda: [job.step() for job in [first] * 3 + [second] * 3])) == [110] * 6
+
+
+@pytest.mark.parametrize("loader", [True, False])
+def test_evaluation_is_no_part_of_a_step(loader):
+    job = Job()
+    batches = DataLoader(Samples(), batch_size=2) if loader else [batch()] * 3
+
+    def program():
+        for _ in range(2):
+            job.evaluate(batches)
+            [job.step(x) for x in batches]
+
+    profile = record(program)
+    assert (walls(profile), samples(profile)) == ([112 if loader else 110] * 6, 12)
+    assert profile.data.nodes.steady_self_ns.sum() == sum(walls(profile)[1:])
+
+
+def test_evaluation_in_the_middle_of_accumulation_is_left_out():
+    job = Job()
+    profile = record(lambda: [(job.learn(), job.evaluate([batch()]), job.step()) for _ in range(2)])
+    assert (walls(profile), samples(profile)) == ([220] * 2, 8)
+
+
+def test_a_frozen_teacher_is_part_of_the_step():
+    job, teacher = Job(), Costly(1000, 0).eval()
+
+    def program():
+        for x in DataLoader(Samples(), batch_size=2):
+            with torch.no_grad():
+                teacher(x)
+            job.step(x)
+
+    profile = record(program)
+    assert (walls(profile), samples(profile)) == ([1112] * 3, 6)
+
+
+def test_a_model_trained_in_eval_mode_is_training():
+    job = Job()
+    job.model.eval()
+    profile = record(lambda: [(job.learn(), job.step()) for _ in range(3)])
+    assert (walls(profile), samples(profile)) == ([220] * 3, 12)
+
+
+def test_samples_are_null_without_a_sign_and_can_be_given():
+    weight = torch.ones(2, requires_grad=True)
+    optimizer = torch.optim.SGD([weight], lr=0.1)
+
+    def program():
+        for _ in range(3):
+            weight.sum().backward()
+            optimizer.step()
+
+    assert (samples(record(program)), samples(record(program, samples=7))) == (None, 21)
+
+
+@pytest.mark.parametrize("explicit", [True, False])
+def test_every_records_one_step_in_n_and_times_them_all(explicit):
+    job = Job()
+    profile = record(
+        lambda: [(job.step(), explicit and hotstep.step()) for _ in range(40)], every=5
+    )
+    run = profile.steps().run
+    assert (run["steps"], run["recorded_steps"], run["samples"]) == (40, 8, None)
+    assert walls(profile) == [110] * 40
+    row = profile.modules().rows[0]
+    assert (row["calls"], row["backward_ns"], row["backward_ns_per_sample"]) == (8, 800, 50)
+
+
+def test_steps_records_a_range():
+    job = Job()
+    profile = record(lambda: [job.step() for _ in range(9)], steps="3:6")
+    assert [r["index"] for r in profile.steps().rows if r["forward_ns"] is not None] == [3, 4, 5]
+    assert by(profile.ops().rows, "name")["Optimizer.step#SGD.step"]["calls"] == 3
+    assert profile.data.total_ns[0] == 330
+
+
+def test_a_loop_that_gives_no_sign_is_recorded_whole():
+    model = Costly(1, 0)
+    table = record(lambda: [model(batch()) for _ in range(9)], every=3).modules()
+    assert table.rows[0]["calls"] == 9
+    assert any("hotstep.step()" in note for note in table.notes)
+
+
+@pytest.mark.parametrize("options", [{}, {"every": 2}])
+def test_stop_after_counts_optimizer_steps(options):
+    job = Job()
+    profile = record(
+        lambda: [(job.learn(), job.step()) for _ in range(99)], stop_after=2, **options
+    )
+    assert walls(profile) == [220] * 2
+
+
+@pytest.mark.parametrize(("every", "period"), [(4, 4), (4, 2), (8, 4), (6, 3), (50, 4), (3, 4)])
+def test_the_schedule_never_falls_in_step_with_periodic_work(every, period):
+    schedule = Schedule(Options(every=every))
+    places = Counter(step % period for step in range(every * 600) if schedule.records(step))
+    assert places.total() == 600
+    assert min(places[place] for place in range(period)) > 0.8 * 600 / period
+
+
+def test_a_long_run_keeps_all_its_time_in_bounded_rows(monkeypatch):
+    monkeypatch.setattr(step_log, "ROW_LIMIT", 16)
+    profile = record(lambda: [(spend(n), hotstep.step()) for n in range(1000)])
+    steps = profile.data.steps
+    assert len(steps) <= 16
+    assert (steps.count.sum(), steps.wall_ns.sum(), steps.slowest_ns.max()) == (1000, 499_500, 999)
+
+
+def test_a_stall_in_one_step_of_200_is_named_with_its_line():
+    def stall():
+        spend(5_000_000)
+
+    def program():
+        for index in range(200):
+            spend(100_000)
+            if index == 137:
+                stall()
+            hotstep.step()
+
+    profile = record(program)
+    slowest, typical = profile.data.timelines
+    assert (slowest.step, slowest.wall_ns, typical.wall_ns) == (137, 5_100_000, 100_000)
+    assert (slowest.start_ns + slowest.duration_ns).max() == 5_100_000
+    assert f"test_steps.py:{stall.__code__.co_firstlineno + 1}" in "".join(
+        str(profile.steps()).split()
+    )
