@@ -8,8 +8,8 @@ from collections.abc import Callable
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, TypeVar, cast, overload
 
+from hotstep.atomic import check_writable
 from hotstep.errors import HotstepError
-from hotstep.formats.atomic import check_writable
 from hotstep.record.native_recorder import StopProgram
 from hotstep.record.options import Options, StepRange, step_bounds
 from hotstep.record.roles import Role, mark

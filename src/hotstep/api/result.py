@@ -84,7 +84,8 @@ class Profile:
 
     def export(self, path: PathLike, *, to: str) -> None:
         """Writes a file for another viewer: pstats, speedscope, pprof, folded or perfetto."""
-        from hotstep.formats import atomic, exports
+        from hotstep import atomic
+        from hotstep.formats import exports
 
         atomic.write_atomically(path, exports.render(self.data, to))
 

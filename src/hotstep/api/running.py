@@ -6,8 +6,8 @@ import itertools
 import os
 import sys
 
+from hotstep.atomic import check_writable
 from hotstep.errors import HotstepError
-from hotstep.formats.atomic import check_writable
 from hotstep.record.messages import say
 from hotstep.record.options import Options
 from hotstep.record.program import Program, report_uncaught

@@ -5,8 +5,8 @@ import os
 import sys
 
 from hotstep.api.loading import load
+from hotstep.atomic import check_writable
 from hotstep.errors import HotstepError
-from hotstep.formats.atomic import check_writable
 from hotstep.formats.exports import EXPORTS
 
 _EXAMPLES = """

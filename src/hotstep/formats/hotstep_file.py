@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from hotstep.atomic import check_writable as check_writable
+from hotstep.atomic import write_atomically
 from hotstep.errors import HotstepError
 from hotstep.formats import limits
-from hotstep.formats.atomic import check_writable as check_writable
-from hotstep.formats.atomic import write_atomically
 from hotstep.formats.manifest import Columns, decoder, encode
 from hotstep.formats.source import Source
 from hotstep.model.invariants import check
