@@ -87,11 +87,12 @@ def test_the_planted_slowdown_leads_and_its_backward_is_blamed(planted):
     assert first["own_change_ns"] == pytest.approx(8e6, rel=0.4)
 
 
-@pytest.mark.parametrize(
-    ("by", "key", "cause"), [("lines", "source", "Delay.apply"), ("functions", "name", "sleep")]
-)
-def test_other_views_lead_to_the_same_cause(planted, by, key, cause):
-    assert cause in hotstep.diff(*planted, by=by).rows[0][key]
+@pytest.mark.parametrize("by", ["modules", "functions"])
+def test_the_rows_add_up_to_the_step(planted, by):
+    table = hotstep.diff(*planted, by=by)
+    step_ns = table.overall["after_ns"]
+    assert step_ns >= 92e6
+    assert sum(row["after_ns"] or 0 for row in table.rows) == pytest.approx(step_ns, rel=0.05)
 
 
 @pytest.mark.parametrize(

@@ -90,6 +90,37 @@ def test_a_great_cost_in_a_few_steps_is_found():
     assert changed(diff([run(1)], [run(2, extra={"tiny": checkpoints})])) == {"tiny": "slower"}
 
 
+def test_a_row_that_is_interrupted_in_every_step_is_the_same():
+    def parts(interrupted):
+        samples = np.full((STEPS, 20), 2e5)
+        samples[np.arange(STEPS), np.arange(STEPS) % 16] += 4e6 * interrupted
+        names = [f"long @{line}" for line in range(16)] + list("abcd")
+        drawn = "\n".join(
+            f"op {name} self={ns} steady={ns} steady_calls={STEPS}"
+            for name, ns in zip(names, samples.sum(axis=0), strict=True)
+        )
+        samples = np.pad(samples, ((0, 0), (2, 0))).astype(np.float32)
+        return tree(drawn, steps=STEPS, steady_steps=STEPS, step_samples=samples)
+
+    busy = parts(True)
+    busy.step_samples[::4, -4:] += 4e6
+    assert changed(diff([parts(False)], [busy])) == {}
+
+
+def test_another_estimate_of_the_overhead_is_no_change():
+    before = run(1)
+    taken = np.zeros(len(before.nodes))
+    taken[2] = 1e6 * STEPS
+    nodes = replace(
+        before.nodes,
+        overhead_ns=taken,
+        self_ns=before.nodes.self_ns - taken,
+        steady_self_ns=before.nodes.steady_self_ns - taken,
+    )
+    after = replace(before, nodes=nodes, step_samples=before.step_samples - taken / STEPS)
+    assert changed(diff([before], [after])) == {}
+
+
 def test_repeats_resolve_a_smaller_change():
     assert changed(diff(five(0), five(10))) == {}
     assert changed(diff(five(0), five(10, scale={"tenth": 1.1}))) == {"tenth": "slower"}

@@ -32,10 +32,12 @@ def changes(before: Side, after: Side, aspect: Aspect, per_step: bool) -> Table:
 
     table = tabulate("diff", aspect.keys, rows.labels, _measures(rows, judgement), verdicts.order)
     old_calls, new_calls = _where_present(rows, "calls")
+    in_backward = _share_in_backward(rows, judgement)
     for index, row in zip(verdicts.order.tolist(), table.rows, strict=True):
         row["before_calls"], row["after_calls"] = _count(old_calls[index]), _count(new_calls[index])
         row["verdict"] = str(verdicts.words[index])
-        row["cause"] = "on the device" if verdicts.by_device[index] else _cause(row)
+        by_device = verdicts.by_device[index]
+        row["cause"] = "on the device" if by_device else _cause(row, in_backward[index])
     place = [column.key for column in table.columns].index("after_ns") + 1
     table.columns[place:place] = _AFTER_THE_TIMES
     table.columns += [Column("cause"), Column("moved_from", "path", "moved from")]
@@ -80,24 +82,33 @@ def _where_present(rows: Paired, measure: str) -> tuple[Measures, Measures]:
     return np.where(rows.added, np.nan, old), np.where(rows.removed, np.nan, new)
 
 
-def _cause(row: Row) -> str | None:
+def _share_in_backward(rows: Paired, judgement: Judgement) -> Measures:
+    """Of each row's own change, in which disturbed steps have no say; NaN if it has no backward."""
+    shift = np.where(judgement.known, judgement.shift or 1, 1)
+    backward, whole = (
+        new / shift - old for old, new in map(rows.means, ("typical_backward_ns", "typical_ns"))
+    )
+    has_backward = np.add(*rows.means("backward_ns")) > 0
+    return np.where(has_backward, divide(backward * np.sign(whole), np.abs(whole)), np.nan)
+
+
+def _cause(row: Row, in_backward: float) -> str | None:
     """Such as "dearer calls, in backward"."""
-    change = row["change_ns"]
-    if not change or row["verdict"] not in ("slower", "faster", "unknown"):
+    change = {"slower": 1, "faster": -1, "unknown": row["change_ns"]}.get(row["verdict"])
+    if not change:
         return None
-    if row["verdict"] != "unknown" and (row["verdict"] == "slower") != (change > 0):
-        return "against the shared shift"
     causes = []
     if row["from_calls_ns"] is not None:
         count, cost = ("more", "dearer") if change > 0 else ("fewer", "cheaper")
-        share = row["from_calls_ns"] / change
+        share = row["from_calls_ns"] * np.sign(change) / (abs(row["change_ns"]) or 1)
         which = count if share >= _MOST else cost if share <= 1 - _MOST else f"{count} and {cost}"
         causes.append(f"{which} calls")
-    if row["backward_change_ns"] is not None:
-        if row["backward_change_ns"] / change >= _MOST:
-            causes.append("in backward")
-        elif row["backward_change_ns"] and row["forward_change_ns"] / change >= _MOST:
-            causes.append("in forward")
+    if in_backward >= _MOST:
+        causes.append("in backward")
+    elif in_backward <= 1 - _MOST:
+        causes.append("in forward")
+    if change * row["change_ns"] < 0:
+        causes.append("net of the shared shift")
     return ", ".join(causes) or None
 
 

@@ -17,7 +17,8 @@ from hotstep.views.diff.side import Measured
 # For one pair of runs; both fall with the square root of the number of repeats.
 _LEAST_CHANGE = math.log(1.12)
 _LEAST_SHARE = 0.01  # of the whole
-_STANDARD_ERRORS = 3.5
+_STANDARD_ERRORS = 3
+_LARGE_SHARE = 0.1
 # A slower machine is not equally slower at everything.
 _UNEVENNESS = 0.15
 _LARGEST_MACHINE_SHIFT = math.log(1.8)
@@ -28,10 +29,8 @@ _OCCASIONAL_SHARE, _OCCASIONAL_LEAD = 0.1, 4
 _LEAST_OVERALL_CHANGE = math.log(1.02)
 
 _FEWEST_VOTERS, _ENOUGH_VOTERS = 3, 8
-_VOTING_SHARES = (
-    0.001,
-    0.05,
-)  # a row votes on the shift from the first, with weight up to the last
+# A row votes on the shift from the first of these shares, and gains weight up to the second.
+_VOTING_SHARES = (0.001, 0.05)
 _BORROWED_DEGREES = 3
 _ONE_IN_200 = 2.576
 _SIGMAS_IN_MAD = 1.4826
@@ -75,7 +74,9 @@ def judge(before: Measured, after: Measured, whole_ns: float, all_changed: bool)
     else:
         errors = np.vstack([before.error_ns, after.error_ns]) / np.exp(logs)
         among_rows = _SIGMAS_IN_MAD * weighted_median(np.abs(change)[None], votes)[0]
-        noise = _STANDARD_ERRORS * np.fmax(np.hypot(*errors), min(among_rows, _LEAST_CHANGE))
+        # A large row is the sum of many parts, so it strays less than the small rows that vote.
+        among_rows = min(among_rows, _LEAST_CHANGE) / np.sqrt(np.maximum(share / _LARGE_SHARE, 1))
+        noise = _STANDARD_ERRORS * np.fmax(np.hypot(*errors), among_rows)
     floor = math.hypot(least_change, _UNEVENNESS * min(abs(shift), _LARGEST_MACHINE_SHIFT))
     # Counts are exact, so time that follows them needs less to be believed.
     bar = np.maximum(floor, noise) / np.where(recounted & (calls_ratio * change > 0), 2, 1)
@@ -85,7 +86,8 @@ def judge(before: Measured, after: Measured, whole_ns: float, all_changed: bool)
     # machine, a row that was merely left behind has not changed.
     seen = change + shift
     doubtful = (share > 0.5) | (all_changed or abs(shift) > _LARGEST_MACHINE_SHIFT)
-    clear &= np.where(doubtful, seen * np.sign(change) >= least_change, np.abs(seen) > _UNMOVED)
+    moved = repeated | (np.abs(seen) > _UNMOVED)
+    clear &= np.where(doubtful, seen * np.sign(change) >= least_change, moved)
 
     occasional_ns = _occasional_change(before, after, whole_ns)
     own_ns = np.where(clear | (occasional_ns == 0), own_ns, 0) + occasional_ns

@@ -73,7 +73,7 @@ def describe_overall(
         table.notes.append("Rows are summed over ranks, and the whole is a rank's.")
     if judgement.known.any():
         table.notes.append(
-            f"A row is `same` unless its own change reaches {judgement.least_change:.0%} of it and "
+            f"A row is the same unless its own change reaches {judgement.least_change:.0%} of it and "
             f"{duration(round(judgement.least_ns))}, and is more than its noise."
         )
 

@@ -26,7 +26,7 @@ def screen(table: Table, keys: list[Column], limit: int | None) -> Table:
         rows = [row for row in rows if id(row) not in hidden]
         if hidden:
             notes.append(
-                f"Rows that are `same` and not shown: {len(hidden):,}; --limit N shows them."
+                f"Rows that are the same and not shown: {len(hidden):,}; --limit N shows them."
             )
     rows = [row | _in_words(row) for row in rows]
     whole = replace(table, columns=[*table.columns, _CHANGE, _DEVICE, _WHY], rows=rows)

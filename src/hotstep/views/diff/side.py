@@ -27,6 +27,7 @@ class Measured:
     total_ns: Measures  # with callees; only to recognise a function by
     calls: Measures
     typical_ns: Measures  # as in RunTimes
+    typical_backward_ns: Measures
     error_ns: Measures
     lagging_ns: Measures  # what slow steps add to a quick one on average, without the very slowest
 
@@ -99,6 +100,7 @@ def _measure_run(run: RunTimes, rows: Grouping) -> list[Measures]:
         rows.count(run.cumulative_ns),
         rows.count(run.calls),
         typical_ns,
+        rows.sum(run.typical_ns, whose.in_backward),
         error_ns,
         np.where(np.isnan(error_ns), 0, lagging_ns),
     ]
