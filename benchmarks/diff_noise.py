@@ -182,7 +182,7 @@ def report_size(paths):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--folder", type=Path, help="keep the recordings here, or score them again")
-    parser.add_argument("--batches", type=int, default=3)
+    parser.add_argument("--batches", type=int, default=4)
     parser.add_argument("--steps", type=int, default=40)
     parser.add_argument("--pairs", type=int, default=300)
     options = parser.parse_args()

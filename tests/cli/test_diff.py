@@ -68,6 +68,20 @@ def test_a_profile_does_not_differ_from_itself(path, views):
         assert not any(row["change_ns"] or row["moved_from"] for row in rows)
 
 
+def test_sampled_stacks_are_compared_by_their_counts(tmp_path):
+    (tmp_path / "old").write_text("main (a.py:1);load (a.py:5) 10\nmain (a.py:1);fit (a.py:9) 30\n")
+    (tmp_path / "new").write_text("main (a.py:1);load (a.py:5) 70\nmain (a.py:1);log (a.py:7) 4\n")
+    rows = hotstep.diff(tmp_path / "old", tmp_path / "new").rows
+    assert [
+        (r["name"], r["before_samples"], r["after_samples"], r["verdict"]) for r in rows[:3]
+    ] == [
+        ("load", 10, 70, "unknown"),
+        ("fit", 30, None, "removed"),
+        ("log", None, 4, "added"),
+    ]
+    assert rows[0]["after_ns"] is None
+
+
 @pytest.fixture(scope="module")
 def planted():
     train = runpy.run_path(str(EXAMPLES / "planted.py"))["train"]

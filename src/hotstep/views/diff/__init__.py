@@ -8,13 +8,14 @@ from hotstep.errors import HotstepError
 from hotstep.model.profile import Profile
 from hotstep.model.table import Table
 from hotstep.views.attribution import Attribution
-from hotstep.views.diff import comparability
+from hotstep.views.diff import comparability, sample_counts
 from hotstep.views.diff.aspects import ASPECTS
 from hotstep.views.diff.changes import changes
 from hotstep.views.diff.run_times import run_times, steps_compared
 from hotstep.views.diff.screen import screen
 from hotstep.views.diff.side import measure
-from hotstep.views.selection import select
+from hotstep.views.samples import is_sampled
+from hotstep.views.selection import for_screen, select
 from hotstep.views.source import run_facts
 
 
@@ -32,13 +33,16 @@ def diff(
     The key columns of a row are those after the change, unless it was removed.
     """
     before, after = _repeats(before), _repeats(after)
-    sides = [[Attribution(profile, own) for profile in side] for side in (before, after)]
-    by = _choose(by, sides, names)
-    aspect = ASPECTS[by]
     per_step = all(steps_compared(profile) for profile in (*before, *after))
-    times = partial(run_times, per_step=per_step, on_device=aspect.on_device)
-    old, new = (measure([times(whose) for whose in side], aspect.group) for side in sides)
-    table = changes(old, new, aspect, per_step)
+    only_counts = by in (None, "functions") and all(map(is_sampled, (*before, *after)))
+    if only_counts:
+        by, table = "functions", sample_counts.count_changes(before, after)
+    else:
+        sides = [[Attribution(profile, own) for profile in side] for side in (before, after)]
+        aspect = ASPECTS[by := _choose(by, sides, names)]
+        times = partial(run_times, per_step=per_step, on_device=aspect.on_device)
+        old, new = (measure([times(whose) for whose in side], aspect.group) for side in sides)
+        table = changes(old, new, aspect, per_step)
     table.beside = {"by": by, **table.beside}
     table.run = run_facts(after[0]) | {"before": run_facts(before[0])}
     table.notes = [
@@ -48,7 +52,10 @@ def diff(
         *comparability.own_notes(before, after),
     ]
     table = select(table, limit=limit)
-    table.screen = screen(table, aspect.keys, limit)
+    if only_counts:
+        table.screen = for_screen(table, sample_counts.SHOWN, limit=limit)
+    else:
+        table.screen = screen(table, ASPECTS[by].keys, limit)
     return table
 
 

@@ -31,7 +31,7 @@ def changes(before: Side, after: Side, aspect: Aspect, per_step: bool) -> Table:
     verdicts = decide(rows, judgement, per_step)
 
     table = tabulate("diff", aspect.keys, rows.labels, _measures(rows, judgement), verdicts.order)
-    old_calls, new_calls = _where_present(rows, "calls")
+    old_calls, new_calls = rows.where_present("calls")
     in_backward = _share_in_backward(rows, judgement)
     for index, row in zip(verdicts.order.tolist(), table.rows, strict=True):
         row["before_calls"], row["after_calls"] = _count(old_calls[index]), _count(new_calls[index])
@@ -59,7 +59,7 @@ def _measures(rows: Paired, judgement: Judgement) -> dict[Column, Measures]:
     price = np.where(new_calls > old_calls, divide(new_ns, new_calls), divide(old_ns, old_calls))
     from_calls_ns = np.where(unpaired, change_ns, np.rint(price * (new_calls - old_calls)))
     own_ns = np.where(judgement.known & ~unpaired, judgement.own_ns, np.nan)
-    before_ns, after_ns = _where_present(rows, "mean_ns")
+    before_ns, after_ns = rows.where_present("mean_ns")
     measures = {
         Column("before_ns", "ns", "before"): before_ns,
         Column("after_ns", "ns", "after"): after_ns,
@@ -71,15 +71,10 @@ def _measures(rows: Paired, judgement: Judgement) -> dict[Column, Measures]:
         Column("backward_change_ns", "ns", "in backward"): backward_ns,
     }
     if rows.has_device:
-        before_ns, after_ns = _where_present(rows, "device_ns")
+        before_ns, after_ns = rows.where_present("device_ns")
         measures[Column("before_device_ns", "ns", "device before")] = before_ns
         measures[Column("after_device_ns", "ns", "device after")] = after_ns
     return measures
-
-
-def _where_present(rows: Paired, measure: str) -> tuple[Measures, Measures]:
-    old, new = rows.means(measure)
-    return np.where(rows.added, np.nan, old), np.where(rows.removed, np.nan, new)
 
 
 def _share_in_backward(rows: Paired, judgement: Judgement) -> Measures:

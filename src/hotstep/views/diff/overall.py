@@ -1,5 +1,7 @@
 """The change of the whole, as a verdict for scripts and as sentences for people."""
 
+from dataclasses import dataclass
+
 from hotstep.model.table import Table
 from hotstep.model.units import counted, duration
 from hotstep.views.diff.aspects import Aspect
@@ -8,6 +10,21 @@ from hotstep.views.diff.side import Side
 from hotstep.views.rows import whole
 
 _SHIFT_WORTH_A_MENTION = 0.02
+
+
+@dataclass(frozen=True)
+class Overall:
+    """The JSON's `overall`."""
+
+    verdict: str = "unknown"
+    before_ns: int | None = None
+    after_ns: int | None = None
+    change_percent: float | None = None
+    clear_percent: float | None = None
+    shared_shift_percent: float | None = None
+    per_step: bool = False
+    before_repeats: int = 1
+    after_repeats: int = 1
 
 
 def describe_overall(
@@ -35,17 +52,19 @@ def describe_overall(
         verdict = "unknown"
     else:
         verdict = "same"
-    table.beside["overall"] = {
-        "verdict": verdict,
-        "before_ns": whole(old_ns),
-        "after_ns": whole(new_ns),
-        "change_percent": _percent(change),
-        "clear_percent": _percent(clear),
-        "shared_shift_percent": _percent(shift),
-        "per_step": per_step,
-        "before_repeats": before.repeats,
-        "after_repeats": after.repeats,
-    }
+    table.beside["overall"] = vars(
+        Overall(
+            verdict,
+            whole(old_ns),
+            whole(new_ns),
+            _percent(change),
+            _percent(clear),
+            _percent(shift),
+            per_step=per_step,
+            before_repeats=before.repeats,
+            after_repeats=after.repeats,
+        )
+    )
 
     subject = "A step" if per_step else "The run"
     if aspect.on_device:
@@ -73,8 +92,8 @@ def describe_overall(
         table.notes.append("Rows are summed over ranks, and the whole is a rank's.")
     if judgement.known.any():
         table.notes.append(
-            f"A row is the same unless its own change reaches {judgement.least_change:.0%} of it and "
-            f"{duration(round(judgement.least_ns))}, and is more than its noise."
+            f"A row is the same unless its own change reaches {judgement.least_change:.0%} of it "
+            f"and {duration(round(judgement.least_ns))}, and is more than its noise."
         )
 
 

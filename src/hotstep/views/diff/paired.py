@@ -25,6 +25,11 @@ class Paired:
         """Before and after, over repeats."""
         return getattr(self.old, measure).mean(axis=0), getattr(self.new, measure).mean(axis=0)
 
+    def where_present(self, measure: str) -> tuple[Measures, Measures]:
+        """The means, with NaN on a side that lacks the row."""
+        old, new = self.means(measure)
+        return np.where(self.added, np.nan, old), np.where(self.removed, np.nan, new)
+
     def change(self, measure: str) -> Measures:
         old, new = self.means(measure)
         return np.asarray(np.rint(new) - np.rint(old))
