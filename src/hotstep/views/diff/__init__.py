@@ -25,7 +25,6 @@ def diff(
     by: str | None = None,
     *,
     limit: int | None = None,
-    own: Sequence[str] = (),
     names: tuple[str, str] = ("the profile before", "the profile after"),
 ) -> Table:
     """Each side is one profile, or the ranks of a job, or repeats of either.
@@ -38,7 +37,7 @@ def diff(
     if only_counts:
         by, table = "functions", sample_counts.count_changes(before, after)
     else:
-        sides = [[Attribution(profile, own) for profile in side] for side in (before, after)]
+        sides = [[Attribution(profile) for profile in side] for side in (before, after)]
         aspect = ASPECTS[by := _choose(by, sides, names)]
         times = partial(run_times, per_step=per_step, on_device=aspect.on_device)
         old, new = (measure([times(whose) for whose in side], aspect.group) for side in sides)
