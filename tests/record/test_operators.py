@@ -27,7 +27,7 @@ def workload(request, monkeypatch):
         step = lambda: module.train(20)  # noqa: E731
     else:
         step = module.make_step(*["small"] * (request.param == "transformer"))
-    step()  # imports and caches
+    step(), step()  # imports and caches
     return step
 
 

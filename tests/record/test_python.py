@@ -6,6 +6,7 @@ import gc
 import signal
 import sys
 import threading
+from itertools import pairwise
 
 import pytest
 
@@ -214,7 +215,7 @@ def test_labels_that_never_repeat_share_a_row():
 
 def test_a_full_tree_still_counts_every_call():
     names = [f"level{n}" for n in range(18)]
-    source = "".join(f"def {a}():\n {b}()\n {b}()\n" for a, b in zip(names, names[1:] + ["leaf"]))
+    source = "".join(f"def {a}():\n {b}()\n {b}()\n" for a, b in pairwise([*names, "leaf"]))
     namespace = {"leaf": lambda: None}
     exec(source, namespace)
     profile = record(namespace["level0"])

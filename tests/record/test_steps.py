@@ -243,6 +243,5 @@ def test_a_stall_in_one_step_of_200_is_named_with_its_line():
     slowest, typical = profile.data.timelines
     assert (slowest.step, slowest.wall_ns, typical.wall_ns) == (137, 5_100_000, 100_000)
     assert (slowest.start_ns + slowest.duration_ns).max() == 5_100_000
-    assert f"test_steps.py:{stall.__code__.co_firstlineno + 1}" in "".join(
-        str(profile.steps()).split()
-    )
+    cause = profile.steps().slowest_step["causes"][0]
+    assert (cause["line"], cause["extra_ns"]) == (stall.__code__.co_firstlineno + 1, 5_000_000)

@@ -1,0 +1,57 @@
+PYTHON ?= python3
+# The release that the figures in docs/performance.md were measured on.
+TORCH ?= torch==2.13.0
+BIN := .venv/bin
+PROJECTS := build/envs/projects
+BENCHMARKS ?= overhead scale true_times duty_cycle planted soak kills traces ranks diff_noise \
+	bench_accuracy findings report gpu peers
+
+.PHONY: demo test lint test-gpu test-sanitizers test-versions test-projects fuzz bench
+
+.venv/installed: pyproject.toml
+	test -d .venv || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet '$(TORCH)'
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@
+
+$(PROJECTS)/installed: pyproject.toml examples/projects/requirements.txt
+	test -d $(PROJECTS) || $(PYTHON) -m venv $(PROJECTS)
+	$(PROJECTS)/bin/pip install --quiet '$(TORCH)'
+	$(PROJECTS)/bin/pip install --quiet --editable . --requirement examples/projects/requirements.txt
+	$(PROJECTS)/bin/pip install --quiet --no-deps qucumber
+	touch $@
+
+demo: .venv/installed
+	mkdir -p build
+	$(BIN)/hotstep run -o build/demo.hotstep examples/transformer.py large 12
+	$(BIN)/hotstep show build/demo.hotstep --by modules --limit 14
+	$(BIN)/hotstep report build/demo.hotstep -o build/demo.html
+
+test: lint
+	$(BIN)/hotstep doctor
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+lint: .venv/installed
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test-gpu: .venv/installed
+	$(BIN)/pytest -m gpu -rs
+
+test-sanitizers: .venv/installed
+	bash .ci/sanitizers $(BIN)/python
+
+test-versions:
+	bash .ci/versions
+
+test-projects: $(PROJECTS)/installed
+	$(PROJECTS)/bin/python -m benchmarks.projects
+
+fuzz: .venv/installed
+	for reader in hotstep_file cprofile_dump trace speedscope text; do \
+		$(BIN)/python -m tests.fuzz $$reader --seconds 300 || exit 1; done
+
+bench: .venv/installed $(PROJECTS)/installed
+	for name in $(BENCHMARKS); do echo "== $$name"; $(BIN)/python -m benchmarks.$$name || exit 1; done

@@ -1,0 +1,56 @@
+"""Whole commands beside cProfile, torch.profiler, py-spy and Scalene, on `transformer.py small`.
+
+Each runs from start to a saved or printed result, so start-up and analysis count.
+"""
+
+import statistics
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks.figures import report
+from benchmarks.processes import EXAMPLES, ROOT, measure
+from benchmarks.workloads import interleaved, median_ratio
+
+TOOLS = ROOT / "build" / "envs" / "projects" / "bin"
+TORCH_PROFILER = """
+import runpy, sys, torch
+del sys.argv[0]
+with torch.profiler.profile(with_stack=True) as profiler:
+    runpy.run_path(sys.argv[0], run_name="__main__")
+print(profiler.key_averages().table(row_limit=20))
+"""
+
+
+def commands(output):
+    python, script, arguments = TOOLS / "python", EXAMPLES / "transformer.py", ["small", 100]
+    return {
+        "none": [python, script, *arguments],
+        "hotstep": [python, "-m", "hotstep", "run", "-o", output, script, *arguments],
+        "cProfile": [python, "-m", "cProfile", "-o", output, script, *arguments],
+        "torch.profiler with stacks": [python, "-c", TORCH_PROFILER, script, *arguments],
+        "py-spy": [TOOLS / "py-spy", "record", "-o", output, "--", python, script, *arguments],
+        "Scalene": [TOOLS / "scalene", "run", "-o", f"{output}.json", script, "---", *arguments],
+    }
+
+
+def main(rounds=3):
+    with tempfile.TemporaryDirectory() as folder:
+        chosen = commands(Path(folder, "output"))
+        measure(*chosen["hotstep"])  # builds the collector for this environment
+        # py-spy often ends with an error, because it misses the moment that its child exits.
+        measures = {
+            name: lambda name=name: measure(*chosen[name], check=name != "py-spy")
+            for name in chosen
+        }
+        runs = interleaved(measures, rounds)
+    plain = runs.pop("none")
+    report("unprofiled", f"{statistics.median(run.seconds for run in plain):.1f} s")
+    for name, finished in runs.items():
+        ratio = median_ratio(*([run.seconds for run in side] for side in (finished, plain)))
+        extra = statistics.median(run.megabytes for run in finished) - plain[0].megabytes
+        report(f"{name}: time, and extra memory", f"{ratio:.2f}, {extra:.0f} MB")
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))
