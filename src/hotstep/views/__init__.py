@@ -62,6 +62,11 @@ def available(whose: Attribution) -> list[str]:
     return [name for name in VIEWS if not _definition(name).lacks(whose)]
 
 
+def why_missing(whose: Attribution, name: str) -> str | None:
+    """Why this profile has nothing for a view, as a clause; None if it has something."""
+    return _definition(name).lacks(whose)
+
+
 def check_name(name: str) -> None:
     if name not in VIEWS:
         raise HotstepError(f"there is no view {name!r}; choose one of {', '.join(VIEWS)}")

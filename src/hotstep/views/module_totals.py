@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hotstep.model.frames import Kind
-from hotstep.model.nodes import NONE, Mask, Measures
+from hotstep.model.nodes import NONE, Indices, Mask, Measures
 from hotstep.views.attribution import Attribution, at
 
 
@@ -54,6 +54,13 @@ class ModuleTotals:
             if self._callers[context] != NONE:
                 below[self._callers[context]] += below[context]
         return np.array(totals, np.float64)
+
+    def contexts(self) -> tuple[Indices, list[list[int]]]:
+        """Each node's context, and all the modules that each context counts towards."""
+        charged: list[list[int]] = []
+        for caller, charges in zip(self._callers, self._charges, strict=True):
+            charged.append(charges if caller == NONE else [*charged[caller], *charges])
+        return self._context, charged
 
     def _add_context(self, caller: int, module: int) -> int:
         charges, above = set(self._with_owners(module)), caller
