@@ -23,8 +23,7 @@ MODULES = {
 PLANTED = {
     **{f"{path} forward": costs[0] for path, costs in MODULES.items()},
     **{f"{path} backward": costs[1] for path, costs in MODULES.items()},
-    **{"head forward": 6, "head backward": 10, "data": 16, "forward": 22, "backward": 46},
-}
+} | {"head forward": 6, "head backward": 10, "data": 16, "forward": 22, "backward": 46}
 TRACED_BACKWARD = {"Net_0": 46, "Stage_0": 12, "Stage_1": 4, "Stage_2": 20}
 TRACE = """
 import runpy, sys, torch
@@ -37,7 +36,9 @@ profiler.export_chrome_trace(output)
 
 def milliseconds_a_step(profile):
     rows = {row["path"]: row for row in profile.modules().rows}
-    rows |= {"head": row for row in profile.lines().rows if "# head" in (row["source"] or "")}
+    for row in profile.lines().rows:
+        if "# head" in (row["source"] or ""):
+            rows["head"] = row
     found = {
         f"{name} {way}": row[f"{way}_ns"]
         for name, row in rows.items()

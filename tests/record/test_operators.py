@@ -24,10 +24,11 @@ def workload(request, monkeypatch):
     module = example(request.param)
     if request.param == "planted":
         monkeypatch.setattr(time, "sleep", abs)
+        monkeypatch.setattr(torch, "manual_seed", abs)  # it formats the stack, which differs
         step = lambda: module.train(20)  # noqa: E731
     else:
         step = module.make_step(*["small"] * (request.param == "transformer"))
-    step(), step()  # imports and caches
+    step()  # imports and caches
     return step
 
 

@@ -228,7 +228,7 @@ def test_a_long_run_keeps_all_its_time_in_bounded_rows(monkeypatch):
     assert (steps.count.sum(), steps.wall_ns.sum(), steps.slowest_ns.max()) == (1000, 499_500, 999)
 
 
-def test_a_stall_in_one_step_of_200_is_named_with_its_line():
+def test_a_stall_in_one_step_of_200_is_named_with_its_line(spend):
     def stall():
         spend(5_000_000)
 

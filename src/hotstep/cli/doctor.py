@@ -7,8 +7,8 @@ from hotstep.record.checkup import checks
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = (
-        "It builds the collector if that has not been done, so run it once in a container image or\n"
-        "on a login node. The exit status is 2 if the native collector cannot record here."
+        "It builds the collector if that has not been done, so run it once in a container image\n"
+        "or on a login node. The exit status is 2 if the native collector cannot record here."
     )
 
 

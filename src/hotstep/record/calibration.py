@@ -1,6 +1,6 @@
 """A script that measures what each kind of event costs. `costs.calibrate` runs it.
 
-Each workload runs in turn with the hooks off and on. The difference, less the kinds that are
+Each workload runs by turns with the hooks off and on. The difference, less the kinds that are
 already known, is the cost of the one new kind. The workloads vary their calls, as programs do,
 because a loop over one call flatters the branch predictor.
 """

@@ -191,7 +191,8 @@ class CapturedTree:
             caller[passing] = self._parent[caller[passing]]
         runner = np.where(self._raw["fold"] >= 0, self._raw["fold"], np.arange(len(calls)))
         overhead = np.bincount(runner, inside, len(calls))
-        return overhead + np.bincount(caller[caller >= 0], outside[caller >= 0], len(calls))
+        overhead += np.bincount(caller[caller >= 0], outside[caller >= 0], len(calls))
+        return np.asarray(overhead, np.float64)
 
     def _add_measures(self, calls: NDArray[np.int64], costs: Mapping[Kind, Cost]) -> None:
         raw, scale = self._raw, self.ns_a_tick

@@ -28,7 +28,10 @@ def to_profile(
     steady_steps = book.details.steady_steps
     steps = _steps(rows, ns_a_tick)
     tree = CapturedTree(
-        capture | {"steady_steps": steady_steps}, recorder.census.ran, recorder.costs, ns_a_tick
+        capture | {"steady_steps": steady_steps},
+        recorder.census.ran,
+        recorder.gauge.mean_costs(),
+        ns_a_tick,
     )
 
     kept = {slot: (times, calls, shortest) for slot, times, calls, shortest in capture["kept"]}

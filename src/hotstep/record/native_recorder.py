@@ -6,7 +6,6 @@ import time
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from hotstep.model.frames import Kind
 from hotstep.model.run import Run
 from hotstep.record import collector, costs, environment
 from hotstep.record.listener import Listener
@@ -36,7 +35,7 @@ class NativeRecorder:
         if _torch_is_imported():
             collector.torch_half()  # a failure is better known before anything starts
         self.census, self.sources = ModuleCensus(self.core.instances), Sources()
-        self.costs: dict[Kind, costs.Cost] = {}
+        self.gauge = costs.Gauge(self.core.ticks, self.core.set_cost)
         self.notes: list[str] = []
         self.has_torch = False
         self.probes: list[Probe] = []
@@ -51,10 +50,10 @@ class NativeRecorder:
         core = self.core
         self._hooks = collector.Hooks(core)
         self._started_at = self._now()
-        self._reference_ticks = costs.reference_ticks(core.ticks)
         self._listener = Listener(
             self.census, self.sources, self.probes, self._attach_torch, self._fail
         )
+        costs.reference_ticks(core.ticks)  # warms it up, and gives the clock time to show its rate
         shortest_call = round(_SHORTEST_TIMELINE_CALL_NS / self.ns_a_tick())
         core.open(self._listener, shortest_call, self.options.shapes)
         self._set_costs(self._python_costs)
@@ -77,6 +76,7 @@ class NativeRecorder:
         try:
             if self._optimizer_hook:
                 self._optimizer_hook.remove()
+            self.gauge.read()
             self.steps.program_ended()
             for probe in self.probes:
                 self._guarded(probe.stop, error)
@@ -130,9 +130,7 @@ class NativeRecorder:
         return (before + after) // 2, nanoseconds
 
     def _set_costs(self, measured: costs.Costs) -> None:
-        for kind, cost in costs.for_kinds(measured, self.options.shapes).items():
-            self.costs[kind] = costs.Cost(*(round(part * self._reference_ticks) for part in cost))
-            self.core.set_cost(kind, int(self.costs[kind].total))
+        self.gauge.add(costs.for_kinds(measured, self.options.shapes))
 
     def _attach_torch(self) -> None:
         if self.has_torch or not _torch_is_imported():
@@ -175,6 +173,8 @@ class NativeRecorder:
                 steps.book.disown_first()
             if self._hooks.on != self._schedule.records(done):
                 self._hooks.switch(not self._hooks.on)
+        if self._hooks.on:
+            self.gauge.read()
         for probe in self.probes:
             probe.step_ended(self._hooks.on)
         if options.stop_after and done >= options.stop_after and not self._awaits_optimizer():
