@@ -40,8 +40,11 @@ def example(name):
 
 
 def _builtin_key(name):
-    """cProfile names a built-in after the Python method that overrides it, if one does."""
-    return re.sub(r"<function \w+\.(\w+) at.*|<method '(\w+)' of 'torch.*", r"\1\2", name)
+    """cProfile names a built-in after whatever overrides it, and with its address."""
+    overridden = re.match(r"<(?:function \w+\.|built-in method )(\w+) (?:at|of) ", name)
+    method = re.match(r"<method '(\w+)' of|<built-in method (\w+)>", name)
+    found = overridden or method
+    return found[found.lastindex] if found else name
 
 
 def our_call_counts(profile):
