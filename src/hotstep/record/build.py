@@ -57,6 +57,17 @@ def load_core(finish: Finish) -> tuple[ModuleType, Path]:
 
 
 def load_torch_half(finish: Finish) -> tuple[ModuleType, Path]:
+    return _load_for_torch(TORCH_HALF, "torch_half.cpp", [], "", finish)
+
+
+def load_memory_library() -> ModuleType:
+    flags = ["-O1", "-fno-access-control", "-ltorch_python"]
+    return _load_for_torch("hotstep_memory", "memory.cpp", flags, "--memory on ", lambda _: None)[0]
+
+
+def _load_for_torch(
+    name: str, source: str, flags: list[str], purpose: str, finish: Finish
+) -> tuple[ModuleType, Path]:
     torch = sys.modules["torch"]
     root = Path(str(torch.__file__)).parent
     abi = int(torch._C._GLIBCXX_USE_CXX11_ABI)
@@ -70,14 +81,14 @@ def load_torch_half(finish: Finish) -> tuple[ModuleType, Path]:
                 *_link(),
                 f"-D_GLIBCXX_USE_CXX11_ABI={abi}",
                 *(f"-I{home / 'include'}" for home in homes),
-                str(SOURCES / "torch_half.cpp"),
+                str(SOURCES / source),
                 *(f"-L{home / 'lib'}" for home in homes),
-                *("-lc10", "-ltorch_cpu", "-o", output),
+                *(*flags, "-lc10", "-ltorch_cpu", "-o", output),
             ]
         ]
 
     identity = f"{torch.__version__} {torch.version.git_version} {abi} {root}"
-    return _load(TORCH_HALF, f"torch {torch.__version__}", identity, commands, finish)
+    return _load(name, f"{purpose}torch {torch.__version__}", identity, commands, finish)
 
 
 def _compile() -> list[str]:

@@ -12,6 +12,7 @@ from hotstep.model.frames import FUNCTION_KINDS, MAIN_PROCESS, Kind, Phase
 from hotstep.model.nodes import NONE, Mask, Measures, depths, levels_of
 from hotstep.model.profile import Profile
 from hotstep.model.run import Run
+from hotstep.record.arithmetic import flops_of_nodes, shapes_in
 from hotstep.record.collector import NODE_FIELDS
 from hotstep.record.costs import Cost
 from hotstep.record.module_census import Known
@@ -85,7 +86,7 @@ class CapturedTree:
         notes = [note for name, note in _OVERFLOW_NOTES.items() if name in names]
         if self._capture["dropped_inputs"]:
             notes.append("There were too many different shapes; later ones are not told apart.")
-        return notes
+        return notes + self._flops_notes
 
     def _below(self, values: NDArray[Any]) -> NDArray[Any]:
         sums = values.astype(np.float64)
@@ -157,6 +158,10 @@ class CapturedTree:
             if not is_wanted or dissolved[index]:
                 node_of.append(above if is_wanted else NONE)
                 continue
+            if kind == Kind.COMPILE:  # all of a thread's is one node, whatever set it off
+                while self._parent[parent] >= 0:
+                    parent = self._parent[parent]
+                above, line = node_of[parent], 0
             if phase == Phase.FORWARD and not is_forward[index] and kind != Kind.GROUP:
                 phase = None
             if kind == Kind.MODULE:
@@ -170,7 +175,7 @@ class CapturedTree:
                     self.frame_of_symbol(symbol),
                     line,
                     origin=node_of[detail] if kind == Kind.BACKWARD and detail >= 0 else NONE,
-                    shapes=builder.shapes(inputs[detail]) if has_shapes else NONE,
+                    shapes=builder.shapes(shapes_in(inputs[detail])) if has_shapes else NONE,
                     phase=phase,
                     folded=int(fold >= 0),
                 )
@@ -217,6 +222,9 @@ class CapturedTree:
             "steady_self_ns": np.minimum(self_ns, np.rint((steady - steady_overhead) * scale)),
             "graph_nodes": raw["graph_nodes"] * is_busy,
         }
+        self._flops_notes: list[str] = []
+        if self._capture["inputs"]:
+            measures["flops"], self._flops_notes = flops_of_nodes(raw, self._levels, self._capture)
         self._measures = {name: self._gather(values) for name, values in measures.items()}
         self.overhead_ns = round(self._measures["overhead_ns"].sum())
 

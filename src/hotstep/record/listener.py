@@ -8,6 +8,7 @@ from types import CodeType
 from typing import Any
 
 from hotstep.record import forward_passes
+from hotstep.record.generated_modules import is_generated
 from hotstep.record.module_census import ModuleCensus
 from hotstep.record.probe import Probe
 from hotstep.record.roles import Author, author_of, role_of
@@ -42,7 +43,7 @@ class Listener:
         return role_of(code) << 2 | author
 
     def identify(self, module: object) -> int | None:
-        return self._census.identify(module).number
+        return -1 if is_generated(module) else self._census.identify(module).number
 
     def thread_name(self) -> str | None:
         # current_thread() would register a dummy for a thread that Python did not start.
@@ -74,6 +75,9 @@ class Listener:
         self.steps.backward_begins()
         for probe in self._probes:
             probe.backward_begins(arguments)
+
+    def compiler_returned(self) -> int:
+        return sum(probe.compiler_returned() for probe in self._probes)
 
     def optimizer_stepped(self, arguments: tuple[Any, ...]) -> None:
         if self.hears_optimizers:

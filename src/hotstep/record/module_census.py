@@ -72,7 +72,9 @@ class ModuleCensus:
     def search(self) -> None:
         """Looks at every module there is: an owner that never runs can be found no other way."""
         started = time.perf_counter()
-        self._alive = {key: known for key, known in self._alive.items() if known.reference()}
+        self._alive = {
+            key: known for key, known in self._alive.items() if known.reference() is not None
+        }
         self._describe(self._instances(sys.modules["torch"].nn.Module))
         ended = time.perf_counter()
         self._searches += 1
@@ -90,7 +92,7 @@ class ModuleCensus:
     def _reuse(self, module: Any) -> Known | None:
         """A module that is made anew for each call, like `nn.MSELoss()(a, b)`, keeps one row."""
         same_class = self._roots_by_class.get(_class_name(module), [])
-        dead = [known for known in same_class if not known.reference() and not known.owners]
+        dead = [known for known in same_class if known.reference() is None and not known.owners]
         children = {name: self._find(child) for name, child in _children(module).items()}
         for known in dead:
             is_slice = bool(children) and children == known.children

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from hotstep.record.native_recorder import NativeRecorder
 
 # Modules of this package with `create(recorder) -> Probe | None`, called once torch is imported.
-PROBES: tuple[str, ...] = ()
+PROBES: tuple[str, ...] = ("compilations", "memory")
 
 
 class Probe:
@@ -20,6 +20,10 @@ class Probe:
 
     def backward_begins(self, arguments: tuple[Any, ...]) -> None:
         """With the arguments of `Tensor.backward`, `autograd.backward` or `autograd.grad`."""
+
+    def compiler_returned(self) -> bool:
+        """Whether it finds that something was compiled."""
+        return False
 
     def step_ended(self, records_next: bool) -> None:
         """The steps so far are in `recorder.steps`."""

@@ -29,6 +29,7 @@ class Role(IntEnum):
     HIDDEN = 12  # hotstep's own, with all that it calls
     GATEWAY = 13  # hotstep's own, but it calls the program
     ENTRANCE = 14  # a gateway below which the program's stack ends
+    COMPILER_VISIT = 15  # the compiler's own work, which need not compile anything
 
 
 class Author(IntEnum):
@@ -53,7 +54,12 @@ _TORCH_ROLES = {
     ("optim/optimizer.py", "Optimizer.__init__"): Role.OPTIMIZER_INIT,
     ("amp/grad_scaler.py", "GradScaler.step"): Role.OPTIMIZER_OTHER,
     ("amp/grad_scaler.py", "GradScaler.update"): Role.OPTIMIZER_OTHER,
+    ("_dynamo/convert_frame.py", "CatchErrorsWrapper.__call__"): Role.COMPILER_VISIT,
     ("_dynamo/convert_frame.py", "_compile"): Role.COMPILE,
+    # What surrounds the compilation of a backward graph, which waits until it is first needed.
+    ("_dynamo/metrics_context.py", "MetricsContext.__exit__"): Role.COMPILER_VISIT,
+    ("fx/graph_module.py", "GraphModule.__deepcopy__"): Role.COMPILER_VISIT,
+    ("fx/_lazy_graph_module.py", "_LazyGraphModule.real_recompile"): Role.COMPILER_VISIT,
     ("_inductor/compile_fx.py", "compile_fx_inner"): Role.COMPILE,
     ("jit/_script.py", "script"): Role.COMPILE,
 }
@@ -93,6 +99,8 @@ def role_of(code: CodeType) -> Role:
     in_torch = _path_in_torch(file)
     if (role := _TORCH_ROLES.get((in_torch, code.co_qualname))) is not None:
         return role
+    if in_torch == "_dynamo/backends/common.py" and code.co_name == "_wrapped_bw_compiler":
+        return Role.COMPILE  # its qualified name differs between releases
     if not code.co_argcount or code.co_varnames[0] != "self":
         return Role.PLAIN
     if in_torch == "nn/modules/module.py" or _SET_UP_METHODS.fullmatch(code.co_name):

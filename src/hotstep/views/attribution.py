@@ -19,6 +19,7 @@ from hotstep.model.frames import (
 from hotstep.model.nodes import NONE, Indices, Mask, Measures
 from hotstep.model.own_code import OwnCode
 from hotstep.model.profile import Profile
+from hotstep.views.recomputation import Recomputation
 
 SOURCE_KINDS = (Kind.PYTHON, Kind.SCRIPT)
 # Work that interrupts the program, and belongs to no function, line, operator or module.
@@ -131,10 +132,15 @@ class Attribution:
 
     @cached_property
     def recomputed(self) -> Mask:
-        """Whether the node runs in a module that backward called."""
+        """Whether the node runs in a module that backward called, or in a checkpoint's rerun."""
         called_by_backward = holds(self.nodes.phase == Phase.BACKWARD, self.module_node)
         below = self.module_node > self.backward_node
-        return np.asarray(below & (self.in_backward | called_by_backward))
+        rerun = self._recomputation.members(self.backward_node)
+        return np.asarray(rerun | (below & (self.in_backward | called_by_backward)))
+
+    @cached_property
+    def _recomputation(self) -> Recomputation:
+        return Recomputation(self.profile)
 
     @cached_property
     def forward_node(self) -> Indices:
@@ -176,6 +182,7 @@ class Attribution:
         is_forward = np.isin(phase, (Phase.FORWARD, Phase.OTHER)) | (phase == phase[module])
         is_forward &= ~self.awaits_backward
         charged = (self.in_backward | self.recomputed | is_forward) & (self.apart == NONE)
+        module = self._recomputation.modules(module, self.backward_node)
         return np.where(charged, at(module, self.forward_node), NONE).astype(np.int32)
 
     # Lines
@@ -203,7 +210,8 @@ class Attribution:
     @cached_property
     def within_operator(self) -> Mask:
         """Whether the node is or is part of an operator, with no module or script in between."""
-        barrier = self.nearest(*OPERATOR_KINDS, Kind.MODULE, Kind.SCRIPT)
+        is_barrier = self.profile.is_kind(*OPERATOR_KINDS, Kind.MODULE, Kind.SCRIPT)
+        barrier = self.nodes.nearest(is_barrier | self._recomputation.entrances())
         return holds(self.profile.is_kind(*OPERATOR_KINDS), barrier)
 
     @cached_property

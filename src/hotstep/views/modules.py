@@ -7,6 +7,7 @@ from hotstep.model.nodes import NONE, Mask, Measures
 from hotstep.model.table import INDENT, Column, Row, Table
 from hotstep.model.units import duration
 from hotstep.views.attribution import Attribution
+from hotstep.views.compiled import INSIDE_COMPILED, inside_compiled
 from hotstep.views.definition import Options, View
 from hotstep.views.grouping import NO_LAUNCH, NO_ORIGIN, process_name, unlaunched
 from hotstep.views.module_totals import ModuleTotals
@@ -47,6 +48,8 @@ def build(whose: Attribution, options: Options) -> Table:
             f"{duration(outside_ns)} of backward is of operators outside any module, such as a"
             " loss; the lines view has it."
         )
+    if inside_compiled(whose, totals).any():
+        table.notes.append(INSIDE_COMPILED)
     return table
 
 
@@ -87,6 +90,10 @@ def _of_process(whose: Attribution, totals: ModuleTotals, worker: int) -> Table:
     if is_measured(nodes.flops):
         times = total(nodes.self_ns, here), total(whose.device_ns, here)
         measures[FLOP_RATE] = flop_rate(whose, measures[FLOPS], *times)
+    unseen = np.append(inside_compiled(whose, totals), np.zeros(len(strays), bool))
+    for column, values in measures.items():
+        if column.key != "parameters":
+            measures[column] = np.where(unseen, np.nan, values)
 
     labels: list[Row] = [{"path": module.path, "class": module.class_name} for module in modules]
     labels += [{"path": name, "class": None} for name in strays]

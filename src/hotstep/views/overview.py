@@ -52,6 +52,7 @@ def sentences(whose: Attribution, steps: Pace | None, beside: dict[str, Any]) ->
         )
     for peak in beside["memory_peaks"]:
         where = f", at {place(peak['file'], peak['line'])}" if peak["file"] else ""
+        where += " during its backward" * bool(where and peak["in_backward"])
         said.append(f"Memory on {peak['device']} peaked at {size(peak['bytes'])}{where}.")
     said += _compiling(beside["compilations"])
     if run.overhead_ns:
@@ -129,6 +130,7 @@ def memory_peaks(whose: Attribution) -> list[Row]:
         {
             "device": peak.device,
             "bytes": peak.bytes,
+            "in_backward": None if peak.node == NONE else bool(whose.in_backward[peak.node]),
             **(nowhere if row == NONE else lines.labels[row]),
         }
         for peak, row in zip(peaks, rows, strict=True)

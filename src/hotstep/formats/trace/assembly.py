@@ -51,6 +51,7 @@ def build_profile(events: Events) -> Profile:
     check(profile)
     waits = waits_for_gloo(calls, windows)
     notes = [*events.notes, *windows.notes, *_trimming(events, calls), *_limitations(profile)]
+    notes += tree.notes
     ranks = [] if waits is None else [measure_rank(profile, waits)]
     return replace(profile, deepest=_deepest(profile), ranks=ranks, notes=notes)
 

@@ -16,6 +16,7 @@ from hotstep.formats.source import Source
 from hotstep.formats.trace.names import NOT_WORK, frame_of
 from hotstep.formats.trace.scanning import NO_ARGUMENTS, Event, Scanner
 from hotstep.formats.trace.times import Times, from_doubles, from_texts
+from hotstep.model.flops import NEED_ARGUMENTS
 from hotstep.model.frames import Frame, Kind
 from hotstep.model.nodes import NONE, Indices, Mask
 from hotstep.model.units import counted
@@ -56,6 +57,8 @@ class Events:
     call_stacks: list[str]
     metadata: bytes  # the text around the list of events
     notes: list[str]
+    arguments: Numbers | None = None  # into argument_texts, where FLOPs depend on them
+    argument_texts: tuple[str, ...] = ()
 
     @cached_property
     def kind(self) -> NDArray[np.int8]:
@@ -117,6 +120,7 @@ class _Columns:
         self._names: _Numbering[tuple[str | None, str | None]] = _Numbering()
         self._threads: _Numbering[tuple[object, object]] = _Numbering()
         self._shapes = _Numbering({b"": 0})
+        self._arguments = _Numbering({b"": 0})
         self._stacks = _Numbering({"": 0})
         self._thread_names: dict[tuple[str, str], str] = {}
         self._pieces: dict[str, list[NDArray[Any]]] = {}
@@ -138,7 +142,11 @@ class _Columns:
         self._endless += int(endless.sum())
         duration[endless] = 0
         shapes = [bytes(s) if (s := a.shapes or a.older_shapes) else b"" for a in arguments]
+        values = [
+            bytes(e.args.values) if e.name in NEED_ARGUMENTS and e.args else b"" for e in spans
+        ]
         columns = {
+            "arguments": _narrow(self._arguments.of(values) - 1),
             "frame": self._names.of([(event.cat, event.name) for event in spans]),
             "thread": _narrow(self._threads.of([(event.pid, event.tid) for event in spans])),
             "start": start,
@@ -188,6 +196,7 @@ class _Columns:
             frames=list(frames),
             threads=threads,
             shape_texts=_tidied(self._shapes)[1:],
+            argument_texts=tuple(text.decode(errors="replace") for text in self._arguments)[1:],
             call_stacks=list(self._stacks)[1:],
             metadata=metadata,
             notes=notes,

@@ -12,6 +12,7 @@ from hotstep.formats.trace.backward import Graph
 from hotstep.formats.trace.calls import Calls
 from hotstep.formats.trace.device import Launches
 from hotstep.formats.trace.events import Events
+from hotstep.formats.trace.flops import flops_of_calls
 from hotstep.formats.trace.modules import find_modules
 from hotstep.formats.trace.names import STEP_NAME, STEP_PREFIX
 from hotstep.formats.trace.steps import Windows
@@ -33,6 +34,7 @@ class Tree:
     frames: list[Frame]
     modules: list[Module]
     step_samples: NDArray[np.float32]
+    notes: list[str]
 
 
 def build_tree(
@@ -79,6 +81,9 @@ def build_tree(
         measures["device_ns"] = sums.of(activity_node, durations)
     if graph.records.any():
         measures["graph_nodes"] = sums.of(node[graph.made_node])
+    flops, notes = flops_of_calls(events, calls)
+    if flops is not None:
+        measures["flops"] = sums.of(node, flops)
     samples = np.empty((0, 0), np.float32)
     if len(windows):
         steady = windows.is_steady(calls.start)
@@ -87,7 +92,7 @@ def build_tree(
         measures["steady_calls"] = counted + 0 * measures["calls"]
         measures["steady_self_ns"], samples = _steady_times(calls, windows, sums)
     nodes = Nodes(**keys, **measures)  # type: ignore[arg-type]
-    return Tree(replace(nodes, **derive_cumulative(nodes)), frames, modules, samples)
+    return Tree(replace(nodes, **derive_cumulative(nodes)), frames, modules, samples, notes)
 
 
 class _Sums:

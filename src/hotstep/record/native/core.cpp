@@ -6,6 +6,8 @@
 #include <thread>
 
 #include "capture.h"
+#include "places.h"
+#include "signal_guard.h"
 
 namespace hotstep {
 namespace {
@@ -229,6 +231,7 @@ PyObject* lend_stack(PyObject* arguments) {
   return lend_frames(PyThreadState_Get(), frames), none();
 }
 
+PyObject* whereabouts(PyObject*) { return whereabouts_capsule(); }
 PyObject* read_ticks(PyObject*) { return PyLong_FromLongLong(ticks()); }
 
 PyObject* use_fake_clock(PyObject* arguments) {
@@ -282,6 +285,12 @@ PyMethodDef methods[] = {
     method<instances>("instances"),
     method<leave_thread>("leave_thread"),
     method<lend_stack>("lend_stack"),
+    method<signals::begin>("guard_signals"),
+    method<signals::await>("await_signal"),
+    method<signals::release>("release_signals"),
+    method<signals::finish>("expect_last_save"),
+    method<signals::end>("unguard_signals"),
+    method<whereabouts>("whereabouts"),
     method<read_ticks>("ticks"),
     method<ticks_are_nanoseconds>("ticks_are_nanoseconds"),
     method<use_fake_clock>("use_fake_clock"),

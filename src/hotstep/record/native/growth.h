@@ -8,6 +8,7 @@ namespace hotstep {
 // The innermost phase wins, so a closure's forward pass inside an optimizer is forward. But a
 // module that transforms data or is recomputed belongs to the phase around it.
 inline Phase phase_under(const Node* parent, Kind kind, Role role) {
+  if (kind == Kind::kCompile) return kOtherPhase;
   Phase outer = parent ? parent->phase : kOtherPhase;
   if (outer == kDataPhase || outer == kBackwardPhase) return outer;
   if (kind == Kind::kModule) return kForwardPhase;

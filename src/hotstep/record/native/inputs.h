@@ -41,11 +41,30 @@ inline void append_shape(std::string& text, const c10::IValue& value) {
   append_list(text, sizes, [&](int64_t size) { append_number(text, size); });
 }
 
-// Valid until this thread's next call.
-inline const char* describe_inputs(c10::ArrayRef<const c10::IValue> inputs) {
+// As in a trace's "Concrete Inputs": whole numbers, truth values and lists of them, in quotes.
+inline void append_value(std::string& text, const c10::IValue& value) {
+  if (value.isBool())
+    text += value.toBool() ? "True" : "False";
+  else if (value.isInt())
+    append_number(text, value.toInt());
+  else if (value.isList() && !value.isTensorList())
+    append_list(text, value.toListRef(), [&](auto& item) { append_value(text, item); });
+}
+
+// The work of a convolution depends on its stride and padding too.
+inline bool needs_arguments(std::string_view name) {
+  return name == "aten::convolution" || name == "aten::_convolution" || name == "aten::convolution_backward";
+}
+
+// The shapes and, after a tab, any arguments that are needed. Valid until this thread's next call.
+inline const char* describe_inputs(const char* name, c10::ArrayRef<const c10::IValue> inputs) {
   static thread_local std::string text;
   text.clear();
   append_list(text, inputs, [&](auto& input) { append_shape(text, input); });
+  if (needs_arguments(name)) [[unlikely]] {
+    text += '\t';
+    append_list(text, inputs, [&](auto& input) { append_value(text += '"', input), text += '"'; });
+  }
   return text.c_str();
 }
 

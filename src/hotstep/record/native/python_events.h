@@ -69,8 +69,10 @@ inline PyObject* self_if_module(Track& track, Frame* frame) {
   return self && PyType_IsSubtype(Py_TYPE(self), type) ? self : nullptr;
 }
 
-inline void enter_module(Track& track, Symbol* symbol, Frame* frame, PyObject* module, bool live) {
+// False for a module that is not the program's, such as one that holds a compiled graph.
+inline bool enter_module(Track& track, Symbol* symbol, Frame* frame, PyObject* module, bool live) {
   int32_t id = module_id(track, module);
+  if (id < 0) return false;
   Site site = track.site();
   Node* holder = track.callee(ByAddress{symbol->address, Kind::kModule}, site.with(id),
                               [&] { return Track::Description{symbol, id}; });
@@ -88,6 +90,7 @@ inline void enter_module(Track& track, Symbol* symbol, Frame* frame, PyObject* m
   }
   if (live) track.count(*holder);
   push_frame(track, node, frame, flags, live).module = module;
+  return true;
 }
 
 // What ran between the first autograd node and the backward pass, such as the loss, was forward.
@@ -116,7 +119,7 @@ inline void watch_new_threads();
     case Role::kModuleCall:
       if (node->role == Role::kMethod && hotstep_frame_argument(frame, 0) == track.top->module) break;
       if (PyObject* module = self_if_module(track, frame))
-        return enter_module(track, node->symbol, frame, module, live);
+        if (enter_module(track, node->symbol, frame, module, live)) return;
       break;
     case Role::kSetUp:
       if (live && self_if_module(track, frame)) flags = kInSetUp;
@@ -148,7 +151,12 @@ inline void watch_new_threads();
       return push_fold(track, frame, Kind::kImport, "import torch", kIsImport | kTellTorch);
     case Role::kCompile:
       track.session.compilations += live;
-      return push_fold(track, frame, Kind::kCompile, "compilation", 0);
+      return push_fold(track, frame, Kind::kCompile, "compilation", kTellCompiler);
+    case Role::kCompilerVisit: {  // counted when it ends, if it compiled anything
+      Node* visit = named_callee(track, Kind::kCompile, "compilation");
+      track.push(visit, nullptr, frame, kIsFrame | kMutes | kHidesBuiltins | kTellCompiler);
+      return;
+    }
     case Role::kHidden:
       return track.hide(frame);
     case Role::kGateway:
@@ -216,6 +224,15 @@ inline void function_starts(Track& track, Frame* frame) {
     enter_with_role(track, node, frame, true);
 }
 
+inline void compiler_returned(Track& track, const Entry ended) {
+  // Compiling is no forward pass, even between the first autograd node and backward.
+  if (track.other_before_graph >= 0) track.other_before_graph += track.charged_until - ended.started;
+  if (!ask(track, "compiler_returned", "()") || ended.own) return;
+  track.session.compilations++;
+  track.count(*ended.node);
+  track.log_if_long(*ended.node, ended.started);
+}
+
 [[gnu::noinline]] inline void tell_of_return(Track& track, uint32_t flags, Frame* frame, bool raised) {
   if (flags & kTellModule)
     tell(track, "module_returns", "(iL)", raised, static_cast<long long>(track.operators));
@@ -242,10 +259,13 @@ inline void function_ends(Track& track, Frame* frame, bool raised) {
   }
   uint32_t flags = track.top->flags;
   if (!(flags & kIsHidden)) track.charge(track.now());
+  const Entry* ended = track.top;
   do track.pop();
   while (track.top->flags & kHasEnded);
-  if (flags & kTells) [[unlikely]]
+  if (flags & kTells) [[unlikely]] {
+    if (flags & kTellCompiler) compiler_returned(track, *ended);
     tell_of_return(track, flags, frame, raised);
+  }
 }
 
 inline void builtin_starts(Track& track, PyObject* callable, PyMethodDef* definition) {

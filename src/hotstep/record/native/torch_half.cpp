@@ -52,7 +52,7 @@ std::unique_ptr<at::ObserverContext> on_start(const at::RecordFunction& function
     op.sequence = -1;  // a backward function's is not this thread's next
     if (scope == at::RecordScope::TORCHSCRIPT_FUNCTION) op.scope = Scope::kScript;
   }
-  if (with_inputs) op.inputs = describe_inputs(function.inputs());
+  if (with_inputs) op.inputs = describe_inputs(op.name, function.inputs());
   core->operator_starts(op);
   return nullptr;
 }

@@ -33,7 +33,8 @@ enum Flag : uint32_t {
   kTellOptimizerStep = 1 << 16,
   kTellSetUp = 1 << 17,
   kTellTorch = 1 << 18,
-  kTells = kTellModule | kTellOptimizerStep | kTellSetUp | kTellTorch,
+  kTellCompiler = 1 << 24,
+  kTells = kTellModule | kTellOptimizerStep | kTellSetUp | kTellTorch | kTellCompiler,
 };
 
 struct alignas(64) Entry {

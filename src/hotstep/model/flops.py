@@ -1,0 +1,189 @@
+"""Floating-point operations from shapes, by the conventions of torch's FlopCounterMode."""
+
+import json
+import math
+from collections.abc import Callable, Sequence
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hotstep.model.nodes import NONE, Indices, Measures, nearest
+
+Shapes = list[Any]
+# As a trace's "Concrete Inputs": each argument as text, such as "[2, 2]" or "False".
+Arguments = list[str]
+
+
+class Family(IntEnum):
+    PRODUCT = 0
+    CONVOLUTION = 1
+    FUSED = 2
+
+
+class Formula(NamedTuple):
+    family: Family
+    count: Callable[[Shapes, Arguments], float]
+    # Other operators run it as a part of themselves, so it counts only when called directly.
+    is_helper: bool = False
+
+
+class Inputs(NamedTuple):
+    """One operator on one kind of inputs. Both texts are JSON; `arguments` may be empty."""
+
+    name: str
+    shapes: str
+    arguments: str = ""
+
+
+def _product(first: int, is_helper: bool = False) -> Formula:
+    def count(shapes: Shapes, _arguments: Arguments) -> float:
+        left, right = shapes[first : first + 2]
+        if not left or not right:  # a nested tensor has no shape
+            return math.nan
+        return float(2 * math.prod(left) * (right[-1] if len(right) > 1 else 1))
+
+    return Formula(Family.PRODUCT, count, is_helper)
+
+
+def _value(argument: str) -> Any:
+    return json.loads(argument.lower())
+
+
+def _convolution(shapes: Shapes, arguments: Arguments) -> float:
+    (batch, _, *sizes), weight = shapes[:2]
+    *geometry, transposed = map(_value, arguments[3:7])
+    if not transposed:
+        # One number stands for all dimensions.
+        spread = (values * len(sizes) if len(values) == 1 else values for values in geometry)
+        sizes = [
+            (size + 2 * padding - dilation * (kernel - 1) - 1) // stride + 1
+            for size, kernel, stride, padding, dilation in zip(
+                sizes, weight[2:], *spread, strict=True
+            )
+        ]
+    return float(2 * batch * math.prod(sizes) * math.prod(weight))
+
+
+def _convolution_backward(shapes: Shapes, arguments: Arguments) -> float:
+    gradient, given, weight = shapes[:3]
+    of_input, of_weight, _ = _value(arguments[10])
+    places = 2 * given[0] * math.prod((given if _value(arguments[7]) else gradient)[2:])
+    # FlopCounterMode takes no account of groups in the weight's gradient.
+    ungrouped_weight = given[1] * gradient[1] * math.prod(weight[2:])
+    return float(places * (of_input * math.prod(weight) + of_weight * ungrouped_weight))
+
+
+def _attention(shapes: Shapes, _arguments: Arguments) -> float:
+    query, key, value = shapes[:3]
+    return float(2 * math.prod(query[:-1]) * key[-2] * (query[-1] + value[-1]))
+
+
+def _attention_backward(shapes: Shapes, _arguments: Arguments) -> float:
+    """The scores are computed again, and then there are four gradients."""
+    query, key, value = shapes[1:4]
+    return float(2 * math.prod(query[:-1]) * key[-2] * (3 * query[-1] + 2 * value[-1]))
+
+
+def _heads_second(formula: Callable[[Shapes, Arguments], float]) -> Formula:
+    """For kernels that take batch, length, heads. Three dimensions mean lengths in a tensor."""
+
+    def count(shapes: Shapes, arguments: Arguments) -> float:
+        return formula([[s[0], s[2], s[1], s[3]] if len(s) == 4 else [] for s in shapes], arguments)
+
+    return Formula(Family.FUSED, count, is_helper=True)
+
+
+def _recurrent_layer(passes: int) -> Formula:
+    def count(shapes: Shapes, _arguments: Arguments) -> float:
+        given, *weights = shapes[:3]
+        return float(2 * passes * math.prod(given[:-1]) * sum(map(math.prod, weights)))
+
+    return Formula(Family.FUSED, count)
+
+
+_UNKNOWN = Formula(Family.FUSED, lambda *_: math.nan)
+_ATTENTION_KERNELS = (
+    *("flash_attention", "flash_attention_for_cpu", "efficient_attention", "cudnn_attention"),
+    "fused_attention_overrideable",
+)
+FORMULAS = {
+    **{f"aten::{name}": _product(0) for name in ("mm", "bmm", "_scaled_mm", "_int_mm")},
+    **{f"aten::{name}": _product(1) for name in ("addmm", "baddbmm", "_addmm_activation")},
+    **{f"aten::{name}": _product(0, is_helper=True) for name in ("mv", "dot", "vdot")},
+    **{
+        f"aten::{name}": _product(1, is_helper=True)
+        for name in ("addmm_", "baddbmm_", "addbmm", "addbmm_", "addmv", "addmv_")
+    },
+    "aten::convolution": Formula(Family.CONVOLUTION, _convolution),
+    "aten::_convolution": Formula(Family.CONVOLUTION, _convolution, is_helper=True),
+    "aten::convolution_backward": Formula(Family.CONVOLUTION, _convolution_backward),
+    **{
+        f"aten::_scaled_dot_product_{kernel}{suffix}": Formula(Family.FUSED, count)
+        for kernel in _ATTENTION_KERNELS
+        for suffix, count in (("", _attention), ("_backward", _attention_backward))
+    },
+    **{
+        f"aten::_{kernel}_attention_{direction}": _heads_second(count)
+        for kernel in ("flash", "efficient")
+        for direction, count in (("forward", _attention), ("backward", _attention_backward))
+    },
+    "aten::mkldnn_rnn_layer": _recurrent_layer(1),
+    "aten::mkldnn_rnn_layer_backward": _recurrent_layer(2),
+    # Leaving these out in silence would make a model seem to do less than it does.
+    **dict.fromkeys(("aten::_cudnn_rnn", "aten::_cudnn_rnn_backward"), _UNKNOWN),
+    **dict.fromkeys(("aten::miopen_rnn", "aten::miopen_rnn_backward"), _UNKNOWN),
+    **dict.fromkeys(("aten::_grouped_mm", "aten::_scaled_grouped_mm"), _UNKNOWN),
+    **dict.fromkeys(("aten::cudnn_convolution_backward", "mkl::_mkl_linear"), _UNKNOWN),
+    **dict.fromkeys(("mkldnn::_linear_pointwise", "mkldnn::_convolution_pointwise"), _UNKNOWN),
+}
+NEED_ARGUMENTS = frozenset(n for n, f in FORMULAS.items() if f.family == Family.CONVOLUTION)
+
+
+def flops_a_call(inputs: Inputs) -> float:
+    """NaN where the inputs do not say. They may come from a damaged file."""
+    try:
+        shapes, arguments = json.loads(inputs.shapes), json.loads(inputs.arguments or "[]")
+        if not _are_sizes(shapes):
+            return math.nan
+        count = FORMULAS[inputs.name].count(shapes, arguments)
+    except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError):
+        return math.nan
+    return count if 0 <= count < 1e30 else math.nan
+
+
+def _are_sizes(value: Any) -> bool:
+    return all(map(_are_sizes, value)) if isinstance(value, list) else type(value) is int
+
+
+def count_flops(
+    parent: Indices,
+    levels: list[NDArray[np.intp]],
+    calls: NDArray[Any],
+    which: NDArray[Any],
+    inputs: Sequence[Inputs],
+) -> tuple[Measures, list[str]]:
+    """Each entry of a tree's own FLOPs, and notes. `which` is its place in `inputs`, or NONE.
+
+    An operator includes those that it runs. But one that only passes its work on to another of its
+    family, as under autocast or vmap, leaves the count to that one, which has the real shapes.
+    """
+    formulas = [FORMULAS[one.name] for one in inputs]
+    family = np.array([*(formula.family for formula in formulas), NONE], np.int8)[which]
+    is_helper = np.array([*(formula.is_helper for formula in formulas), False])[which]
+    known = which != NONE
+    above = np.where(parent == NONE, NONE, nearest(parent, levels, known)[parent])
+    inner = known & (above != NONE)
+    is_part = inner & (is_helper | (family != family[above]))
+    counted = known & (nearest(parent, levels, is_part) == NONE)
+    passed_on = np.bincount(above[inner & counted], calls[inner & counted], len(parent))
+    own_calls = np.where(counted, np.maximum(0, calls - passed_on), 0)
+    each = np.array([*map(flops_a_call, inputs), 0.0])[which]
+    flops = np.where(own_calls > 0, each * own_calls, 0.0)
+    unknown = sorted({inputs[index].name for index in np.unique(which[np.isnan(flops)])})
+    note = (
+        f"The FLOPs of {', '.join(unknown)} do not follow from what was recorded, so rows that "
+        "include them have none."
+    )
+    return flops, [note] if unknown else []

@@ -1,0 +1,33 @@
+"""Tells the modules that torch.compile makes to hold its graphs from the program's own."""
+
+import sys
+from types import FrameType
+from typing import Any
+
+from hotstep.record.roles import Author, author_of
+
+_COMPILERS = ("torch._dynamo.", "torch._functorch.", "torch._inductor.")
+
+
+def is_generated(module: Any) -> bool:
+    """Of a module that is just being called."""
+    kind = type(module)
+    if kind.__module__.startswith(_COMPILERS):
+        return kind.__name__ != "OptimizedModule"
+    graph_module = getattr(sys.modules.get("torch.fx"), "GraphModule", None)
+    if graph_module is None or not issubclass(kind, graph_module):
+        return False
+    if "compile_subgraph_reason" in vars(module):
+        return True
+    # Dynamo runs its graphs with itself disabled, but so can the program run its own code.
+    only_torch = True
+    frame: FrameType | None = sys._getframe()
+    while frame is not None:
+        code = frame.f_code
+        only_torch &= author_of(code.co_filename) == Author.LIBRARY
+        if only_torch and code.co_qualname.startswith("DisableContext.__call__."):
+            return True
+        if "/torch/_functorch/_aot_autograd/" in code.co_filename:
+            return True
+        frame = frame.f_back
+    return False

@@ -1,0 +1,145 @@
+// The most that each of torch's allocators has handed out at once, and where that was reached.
+#pragma once
+
+#include <ATen/record_function.h>
+#include <c10/core/CPUAllocator.h>
+#include <c10/core/CachingDeviceAllocator.h>
+#include <c10/core/StorageImpl.h>
+#include <c10/core/impl/DeviceGuardImplInterface.h>
+#include <torch/csrc/api/include/torch/version.h>
+
+#include <atomic>
+#include <map>
+#include <mutex>
+#include <unordered_map>
+
+#include "whereabouts.h"
+
+namespace hotstep {
+
+inline const Whereabouts* g_whereabouts = nullptr;
+
+struct Peak {
+  int64_t bytes = 0, node = kNowhere;
+
+  // A peak that an unrecorded step reached gets its place when a recorded one equals it.
+  void offer(int64_t level, const void* operator_identity = nullptr) {
+    if (level > bytes || (level == bytes && node == kNowhere))
+      *this = {level, g_whereabouts->running_node(operator_identity)};
+  }
+};
+
+struct DevicePeak : Peak {
+  int64_t allocators_peak = -1;  // at the last look
+};
+
+struct Tally {
+  std::mutex mutex;
+  std::unordered_map<void*, size_t> blocks;
+  int64_t live = 0;
+  Peak host;
+  std::map<int, DevicePeak> devices;
+
+  void add(void* block, size_t size) {
+    size_t& known = blocks[block];
+    live += static_cast<int64_t>(size) - static_cast<int64_t>(std::exchange(known, size));
+  }
+};
+
+// Never destroyed, since blocks outlive the recording and even static destructors.
+inline Tally* g_tally = new Tally;
+inline std::atomic<bool> g_counting{false};
+
+// The CPU's allocator keeps no statistics, so this one stands in front of it. A block's context
+// stays its address, which `raw_allocate` relies on, so sizes are kept in a table.
+class CountingAllocator final : public c10::Allocator {
+ public:
+  // False if the program has an allocator of its own, which is left alone.
+  static bool install() {
+    if (c10::GetCPUAllocator() == inner() && inner()->raw_deleter()) c10::SetCPUAllocator(self());
+    return c10::GetCPUAllocator() == self();
+  }
+
+  static void uninstall() {
+    if (c10::GetCPUAllocator() == self()) c10::SetCPUAllocator(inner());
+  }
+
+  // Counts a block that was handed out before the recording began.
+  static void adopt(c10::StorageImpl& storage) {
+    c10::DataPtr& block = storage._mutable_data_ptr_no_checks();
+    if (!block || block.get() != block.get_context()) return;
+    if (block.get_deleter() != release && !block.compare_exchange_deleter(inner()->raw_deleter(), release))
+      return;
+    std::lock_guard lock(g_tally->mutex);
+    g_tally->add(block.get(), storage.nbytes());
+    g_tally->host = {g_tally->live};
+  }
+
+  c10::DataPtr allocate(size_t size) override {
+    c10::DataPtr block = inner()->allocate(size);
+    if (!g_counting || !block || !block.compare_exchange_deleter(inner()->raw_deleter(), release))
+      return block;
+    std::lock_guard lock(g_tally->mutex);
+    g_tally->add(block.get(), size);
+    g_tally->host.offer(g_tally->live);
+    return block;
+  }
+
+  c10::DeleterFnPtr raw_deleter() const override { return release; }
+
+  void copy_data(void* to, const void* from, size_t size) const override {
+    inner()->copy_data(to, from, size);
+  }
+
+ private:
+  static c10::Allocator* inner() { return c10::GetDefaultCPUAllocator(); }
+  static c10::Allocator* self() {
+    static auto* only = new CountingAllocator;
+    return only;
+  }
+
+  static void release(void* block) {
+    if (g_counting) {
+      std::lock_guard lock(g_tally->mutex);
+      if (auto known = g_tally->blocks.extract(block)) g_tally->live -= known.mapped();
+    }
+    inner()->raw_deleter()(block);
+  }
+};
+
+#if TORCH_VERSION_MAJOR > 2 || TORCH_VERSION_MINOR >= 9
+
+// Reads the caching allocator's counters, which are on the host: nothing is reset or waited for.
+inline void look_at_device(const at::RecordFunction& function, at::ObserverContext*) {
+  if (!g_counting) return;
+  try {
+    auto* allocator = dynamic_cast<c10::DeviceAllocator*>(c10::GetAllocator(c10::kCUDA));
+    if (!allocator || !allocator->initialized()) return;
+    c10::DeviceIndex device = c10::impl::getDeviceGuardImpl(c10::kCUDA)->getDevice().index();
+    auto bytes = allocator->getDeviceStats(device).allocated_bytes[0];
+    std::lock_guard lock(g_tally->mutex);
+    DevicePeak& peak = g_tally->devices[device];
+    // The allocator's own peak tells of this operator only if it has moved.
+    int64_t before = std::exchange(peak.allocators_peak, bytes.peak);
+    peak.offer(before >= 0 && before != bytes.peak ? bytes.peak : bytes.current, &function);
+  } catch (const std::exception&) {
+    // An allocator without statistics has no peak.
+  }
+}
+
+inline void watch_device(bool on) {
+  static at::CallbackHandle handle = 0;
+  if (on && !handle) handle = at::addGlobalCallback(at::RecordFunctionCallback(nullptr, look_at_device));
+  if (!handle) return;
+  on ? at::reenableCallback(handle) : at::disableCallback(handle);
+  at::getStepCallbacksUnlessEmpty(at::RecordScope::FUNCTION);  // as switch_callback, for forks
+}
+
+#else
+
+// These releases give the statistics only through CUDA's headers; Python reads them once a step.
+inline void watch_device(bool) {}
+
+#endif
+
+}  // namespace hotstep

@@ -1,0 +1,32 @@
+"""Finds the modules that torch.compile has merged into their owner's graph."""
+
+import numpy as np
+
+from hotstep.model.frames import Kind
+from hotstep.model.nodes import NONE, Mask
+from hotstep.views.attribution import Attribution
+from hotstep.views.module_totals import ModuleTotals
+
+INSIDE_COMPILED = (
+    "Modules inside a compiled region are not told apart, and count towards the module that called"
+    " it. To see each block, compile the blocks one by one."
+)
+
+
+def inside_compiled(whose: Attribution, totals: ModuleTotals) -> Mask:
+    """For each module, whether it was never seen to run though an owner ran compiled code."""
+    profile = whose.profile
+    frames = [f.name.startswith("Torch-Compiled Region") for f in profile.frames]
+    is_region = np.array(frames, bool)[whose.nodes.frame] & profile.is_kind(Kind.OPERATOR)
+    inside = np.zeros(len(profile.modules), bool)
+    if not is_region.any():
+        return inside
+    callers = whose.charged_module_node[is_region]
+    compiled = set(whose.nodes.module[callers[callers != NONE]].tolist())
+    everywhere = np.ones(len(whose.nodes), bool)
+    ran = totals.sum(everywhere.astype(np.float64), everywhere) > 0
+    for index, module in enumerate(profile.modules):
+        if module.parent in compiled:
+            compiled.add(index)
+            inside[index] = not ran[index]
+    return inside
