@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from hotstep.api.result import Profile as Profile
     from hotstep.api.stack import stack as stack
     from hotstep.api.table import Table as Table
+    from hotstep.notebook import load_ipython_extension as load_ipython_extension
 
 # Public names that are slow to import, by the module that defines them.
 _LOADED_ON_USE = {
@@ -26,6 +27,7 @@ _LOADED_ON_USE = {
     "bench": "hotstep.api.benchmarking",
     "diff": "hotstep.api.comparing",
     "load": "hotstep.api.loading",
+    "load_ipython_extension": "hotstep.notebook",
     "profile": "hotstep.api.recording",
     "stack": "hotstep.api.stack",
 }

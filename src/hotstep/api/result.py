@@ -89,12 +89,25 @@ class Profile:
 
         atomic.write_atomically(path, exports.render(self.data, to))
 
+    def report(
+        self,
+        path: PathLike,
+        against: "PathLike | Profile | Sequence[PathLike | Profile] | None" = None,
+    ) -> None:
+        """Writes one offline HTML page, coloured by what changed since `against` if it is given."""
+        from hotstep.api.reporting import report
+
+        report([self.data], path, against)
+
     def __str__(self) -> str:
         return str(self.summary())
 
     def __repr__(self) -> str:
         run = self.data.run
         return f"<hotstep.Profile {run.title or run.collector!r}, {len(self.data.nodes):,} nodes>"
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(str(self))
 
     def _repr_html_(self) -> str:
         return self.summary()._repr_html_()

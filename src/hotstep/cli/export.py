@@ -1,11 +1,10 @@
 """`hotstep export`: convert a profile for another viewer."""
 
 import argparse
-import os
 import sys
 
 from hotstep.api.loading import load
-from hotstep.atomic import check_writable
+from hotstep.cli.output import check_output
 from hotstep.errors import HotstepError
 from hotstep.formats.exports import EXPORTS
 
@@ -30,9 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> int:
     output = arguments.output
-    check_writable(output)
-    if os.path.isfile(output) and any(_is_same(output, path) for path in arguments.paths):
-        raise HotstepError(f"{output}: the export would replace the profile; choose another path")
+    check_output(output, arguments.paths, "export")
     profile = load(*arguments.paths)
     try:
         profile.export(output, to=arguments.to)
@@ -41,8 +38,3 @@ def execute(arguments: argparse.Namespace) -> int:
     for note in profile.data.notes:
         print("".join(filter(str.isprintable, f"note: {note}")), file=sys.stderr)
     return 0
-
-
-def _is_same(output: str, path: str) -> bool:
-    file = path if os.path.exists(path) else path.rpartition("#")[0]
-    return os.path.exists(file) and os.path.samefile(file, output)

@@ -1,9 +1,12 @@
-"""The `--format` flag, for every command that prints a table."""
+"""The `--format` flag and the `-o` flag, for the commands that share them."""
 
 import argparse
+import os
 import sys
 from typing import TYPE_CHECKING
 
+from hotstep.atomic import check_writable
+from hotstep.errors import HotstepError
 from hotstep.render import FORMATS
 
 if TYPE_CHECKING:
@@ -26,3 +29,13 @@ def print_table(table: "Table", format: str) -> None:
 
         for note in table.notes:
             print(f"hotstep: {printable(note)}", file=sys.stderr)
+
+
+def check_output(output: str, inputs: list[str], what: str) -> None:
+    """Refuses, before a long read, a file that cannot be written or is one of the profiles."""
+    check_writable(output)
+    files = (path if os.path.exists(path) else path.rpartition("#")[0] for path in inputs)
+    if os.path.isfile(output) and any(
+        os.path.exists(file) and os.path.samefile(file, output) for file in files
+    ):
+        raise HotstepError(f"{output}: the {what} would replace the profile; choose another path")

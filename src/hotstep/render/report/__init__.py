@@ -1,0 +1,55 @@
+"""One offline HTML page. Python computes every number; the page's script only draws them."""
+
+import base64
+import hashlib
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from html import escape
+from importlib.resources import files
+
+from hotstep import render, views
+from hotstep.model.profile import Profile
+from hotstep.model.table import Table
+from hotstep.render.cells import printable
+from hotstep.render.report.content import content
+from hotstep.version import __version__
+
+# They share one scope, in this order.
+_SCRIPTS = ("elements", "units", "cells", "table", "bars", "flame", "blocks", "main")
+_STYLES = ("colours", "layout", "table", "flame")
+
+
+def page(profile: Profile, changes: Mapping[str, Table] | None = None) -> str:
+    """`changes` holds a diff for each view that the profile can be compared by."""
+    summary = views.view(profile, "summary")
+    library = _read("vendor", "charts.min.js")
+    script = "\n".join(_read("page", f"{name}.js") for name in _SCRIPTS)
+    style = "\n".join(_read("page", f"{name}.css") for name in _STYLES)
+    data = content(profile, summary, changes or {})
+    text = json.dumps(data, separators=(",", ":"), ensure_ascii=False, allow_nan=False)
+    fields = {
+        "policy": (
+            f"default-src 'none'; script-src {_digest(library)} {_digest(script)};"
+            f" style-src {_digest(style)}; img-src data:; base-uri 'none'; form-action 'none'"
+        ),
+        "title": escape(printable(summary.title)),
+        "version": __version__,
+        "summary": escape(render.render(replace(summary, commands=[]))),
+        "licences": escape(_read("vendor", "LICENSES.txt")),
+        "data": text.replace("<", "\\u003c"),  # so that no name can end the element
+        "style": style,
+        "library": library,
+        "script": script,
+    }
+    # One pass, so that a field's own text is never taken for a field.
+    return re.sub(r"\{\{(\w+)\}\}", lambda field: fields[field[1]], _read("page", "page.html"))
+
+
+def _read(folder: str, name: str) -> str:
+    return (files(__name__) / folder / name).read_text(encoding="utf-8")
+
+
+def _digest(text: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"

@@ -1,0 +1,144 @@
+"""The tree as a flame graph draws it: calls from different lines merged, and the small pruned."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from hotstep.model.frames import FUNCTION_KINDS, Kind
+from hotstep.model.nodes import NONE, Indices, Mask, Measures, depths, levels_of
+from hotstep.model.table import Unit
+from hotstep.model.units import counted
+from hotstep.views import tree
+from hotstep.views.attribution import Attribution
+from hotstep.views.rows import is_measured
+from hotstep.views.samples import is_sampled
+from hotstep.views.source import source_name
+from hotstep.views.steady import steady_nodes
+
+MOST_FRAMES = 6000
+LEAST_SHARE = 1e-5
+MOST_LEVELS = 300
+_NEVER_PRUNED = 1000  # frames
+
+
+@dataclass(frozen=True, eq=False)
+class Width:
+    """Something that a frame's width can stand for."""
+
+    title: str
+    unit: Unit
+    own: Measures
+    total: Measures
+    calls: Measures
+
+
+@dataclass(frozen=True, eq=False)
+class Flame:
+    """One entry a frame, parents first. The first entry stands for everything."""
+
+    parent: Indices
+    node: Indices  # one of the nodes that it merges; NONE for the first
+    widths: list[Width]
+    notes: list[str]
+
+
+def lacks(whose: Attribution) -> str | None:
+    if whose.profile.flat:
+        return f"this {source_name(whose.profile)} has totals, and not whole stacks"
+    if reason := tree.lacks(whose):
+        return reason
+    return None if _measures(whose) else f"this {source_name(whose.profile)} has no times"
+
+
+def flame(whose: Attribution, *, brief: bool) -> Flame:
+    """`brief` gives the time of the frames inside torch and Python itself to their callers."""
+    profile = whose.profile
+    shown = _shown(whose, brief)
+    entry, parent, node = _merge(whose, shown)
+    counts = ~(whose.in_background & brief)
+    depth = depths(parent)
+    levels = levels_of(depth)
+    widths = []
+    for title, unit, values, calls in _measures(whose):
+        own = np.bincount(entry, np.nan_to_num(values) * counts, len(parent)).astype(np.float64)
+        total = own.copy()
+        for level in levels[:0:-1]:
+            np.add.at(total, parent[level], total[level])
+        called = np.bincount(entry[shown], calls[shown], len(parent))
+        widths.append(Width(title, unit, own, total, np.where(called > 0, called, np.nan)))
+
+    notes = []
+    if (~shown & profile.is_kind(*FUNCTION_KINDS)).any():
+        notes.append("Frames inside torch and Python itself count as their caller's self time.")
+    if (whose.nodes.self_ns[~counts] > 0).any():
+        notes.append("Side threads that ran no operator are left out.")
+    share = np.max([width.total / (width.total[0] or 1) for width in widths], axis=0)
+    kept, pruned = _prune(share, depth)
+    place = np.full(len(parent) + 1, NONE, np.int32)  # the spare entry keeps NONE as NONE
+    place[kept] = np.arange(len(kept))
+    widths = [Width(w.title, w.unit, w.own[kept], w.total[kept], w.calls[kept]) for w in widths]
+    return Flame(place[parent[kept]], node[kept], widths, [*pruned, *notes])
+
+
+def _measures(whose: Attribution) -> list[tuple[str, Unit, Measures, Measures]]:
+    """Each one's title and unit, and each node's own amount and calls."""
+    profile, nodes, steady = whose.profile, whose.nodes, steady_nodes(whose.profile)
+    measures: list[tuple[str, Unit, Measures, Measures]] = []
+    if steps := steady.steps:
+        title = "A step, after warm-up"
+        measures.append((title, "ns", steady.self_ns / steps, steady.calls / steps))
+    measures.append(("All that was recorded", "ns", nodes.self_ns, nodes.calls))
+    measures.append(("Device time", "ns", whose.device_ns, nodes.calls))
+    if is_sampled(profile):
+        measures.append(("Samples", "count", nodes.stack_samples, nodes.calls))
+    return [each for each in measures if is_measured(each[2]) and np.nansum(each[2]) > 0]
+
+
+def _shown(whose: Attribution, brief: bool) -> Mask:
+    profile, nodes = whose.profile, whose.nodes
+    shown = np.ones(len(nodes), bool)
+    if brief:
+        called_by_own = nodes.of_parent(whose.is_own, False)
+        shown = ~profile.is_kind(*FUNCTION_KINDS) | whose.is_own | called_by_own
+    for kind in (Kind.PROCESS, Kind.THREAD):  # the only one of either says nothing
+        headings = profile.is_kind(kind)
+        if (headings & ~(whose.in_background & brief)).sum() == 1:
+            shown &= ~headings
+    return shown
+
+
+def _merge(whose: Attribution, shown: Mask) -> tuple[Indices, Indices, Indices]:
+    """The entry that takes each node's time, and each entry's parent and first node."""
+    nodes = whose.nodes
+    entries: dict[tuple[int, int], int] = {}
+    entry, parents, firsts = [0] * (len(nodes) + 1), [NONE], [NONE]
+    columns = zip(nodes.parent.tolist(), nodes.frame.tolist(), shown.tolist(), strict=True)
+    for node, (parent, frame, is_shown) in enumerate(columns):
+        entry[node] = above = entry[parent]  # the spare entry serves a parent of NONE
+        if is_shown:
+            entry[node] = entries.setdefault((above, frame), len(parents))
+            if entry[node] == len(parents):
+                parents.append(above)
+                firsts.append(node)
+    return np.array(entry[:-1], np.int32), np.array(parents, np.int32), np.array(firsts, np.int32)
+
+
+def _prune(share: Measures, depth: Indices) -> tuple[Indices, list[str]]:
+    """A parent is no narrower than its child and comes first, so what is kept is a tree."""
+    drawn = share > 0
+    drawn[0] = True
+    deep = drawn & (depth > MOST_LEVELS)
+    order = np.flatnonzero(drawn & ~deep)
+    order = order[np.argsort(-share[order], kind="stable")]
+    notes = []
+    size = min(MOST_FRAMES, max(int((share[order] >= LEAST_SHARE).sum()), _NEVER_PRUNED))
+    if len(order) > size:
+        notes.append(
+            f"Pruned: {len(order) - size:,} of {int(drawn.sum()) - 1:,} frames, none wider than"
+            f" {max(100 * share[order[size]], 100 * LEAST_SHARE):.2g}% of the whole. Their time is"
+            " still in their callers' totals."
+        )
+    if deep.any():
+        frames = counted(deep.sum(), "frame")
+        notes.append(f"Pruned: {frames} deeper than {MOST_LEVELS} levels.")
+    return np.sort(order[:size]).astype(np.int32), notes

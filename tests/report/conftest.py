@@ -1,0 +1,40 @@
+import itertools
+
+import pytest
+
+import hotstep
+from tests.report.browser import CHROMIUM, chromium
+
+
+@pytest.fixture(scope="module")
+def browser():
+    pytest.importorskip("playwright")
+    if CHROMIUM is None:
+        pytest.skip("chromium is not on PATH")
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture
+def visit(browser, tmp_path):
+    """Opens a page, or a profile's. Any error or request fails the test."""
+    trouble, pages, numbers = [], [], itertools.count()
+
+    def open_page(source, route="", against=None, **settings):
+        path = source
+        if not hasattr(source, "as_uri"):
+            path = tmp_path / f"page{next(numbers)}.html"
+            hotstep.Profile(source).report(path, against and hotstep.Profile(against))
+        page = browser.new_page(**settings)
+        pages.append(page)
+        page.on("console", lambda message: trouble.append(message.text))
+        page.on("pageerror", lambda error: trouble.append(error.stack))
+        page.on("dialog", lambda dialog: (trouble.append("a dialog"), dialog.dismiss()))
+        page.on("request", lambda r: r.url.startswith(path.as_uri()) or trouble.append(r.url))
+        page.goto(f"{path.as_uri()}#{route}")
+        return page
+
+    yield open_page
+    for page in pages:
+        page.close()
+    assert trouble == []
