@@ -4,6 +4,7 @@ import pydoc_data.topics
 import sys
 
 import torch
+from counters import Counters
 from torch.utils.data import DataLoader
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -22,12 +23,14 @@ def train(steps):
     model = AutoModelForCausalLM.from_pretrained(NAME).train()
     optimizer = torch.optim.AdamW(model.parameters(), lr=5e-5)
     data = sequences(AutoTokenizer.from_pretrained(NAME), steps * BATCH)
+    counters = Counters()
     for tokens in DataLoader(data, batch_size=BATCH):
         optimizer.zero_grad()
         loss = model(input_ids=tokens, labels=tokens).loss
         loss.backward()
         optimizer.step()
-    print(f"loss {loss.item():.6f}")
+        counters.count_step(len(tokens))
+    counters.print(loss.item())
 
 
 if __name__ == "__main__":

@@ -135,6 +135,8 @@ def test_evaluation_is_no_part_of_a_step(loader):
     profile = record(program)
     assert (walls(profile), samples(profile)) == ([112 if loader else 110] * 6, 12)
     assert profile.data.nodes.steady_self_ns.sum() == sum(walls(profile)[1:])
+    row = profile.modules().rows[0]
+    assert (row["forward_ns"], row["forward_ns_per_sample"]) == (120, 5)
 
 
 def test_evaluation_in_the_middle_of_accumulation_is_left_out():

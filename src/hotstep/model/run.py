@@ -14,6 +14,7 @@ class Run:
     device_steps: int | None = None  # steps that device time covers; None if all that was recorded
     samples: int | None = None  # over all steps
     recorded_samples: int | None = None
+    evaluated: bool = False  # the model also ran outside the steps, on samples that do not count
     overhead_ns: int | None = None  # what was subtracted
     versions: dict[str, str] = field(default_factory=dict)  # hotstep, python, torch, cuda
     hardware: dict[str, str] = field(default_factory=dict)  # cpu, cores, threads, device

@@ -41,6 +41,9 @@ class CapturedTree:
         self._raw = np.frombuffer(capture["nodes"], [(name, np.int64) for name in NODE_FIELDS])
         self._parent, self._kind = self._raw["parent"], self._raw["kind"]
         self._levels = levels_of(depths(self._parent.astype(np.int32))) if len(self._raw) else []
+        fold = self._raw["fold"]
+        self._runner = np.where(fold >= 0, fold, np.arange(len(fold)))  # takes the node's time
+        self._shares_sibling = (fold >= 0) & (self._parent[self._runner] == self._parent)
         self._frames: dict[int, int] = {}
         self.builder = Builder(())
         calls = self._raw["calls"].copy()
@@ -84,6 +87,8 @@ class CapturedTree:
     def notes(self) -> list[str]:
         names = {frame.name for frame in self.builder.frames}
         notes = [note for name, note in _OVERFLOW_NOTES.items() if name in names]
+        if self._shares_sibling.any():
+            notes.append("Where a library made very many calls, its calling lines share a node.")
         if self._capture["dropped_inputs"]:
             notes.append("There were too many different shapes; later ones are not told apart.")
         return notes + self._flops_notes
@@ -100,6 +105,7 @@ class CapturedTree:
         ran = (raw["calls"] > 0) | ((raw["self"] > 0) & (self._kind != Kind.THREAD))
         is_backward = (self._kind == Kind.BACKWARD) & (raw["detail"] >= 0)
         ran[raw["detail"][is_backward & ran]] = True
+        ran[self._runner[ran]] = True
         wanted: Mask = self._below(ran) > 0
         return wanted
 
@@ -147,7 +153,7 @@ class CapturedTree:
         passed_through = (self._kind == Kind.LABEL) & (self._raw["calls"] == 0)
         self._dissolved = (self._kind == Kind.MODULE) | passed_through
         self._dissolved[list(module_rows)] = False
-        dissolved = self._dissolved.tolist()
+        dissolved, shares_sibling = self._dissolved.tolist(), self._shares_sibling.tolist()
         node_of: list[int] = []
         is_forward: list[bool] = []  # under a module that counts
         keys = self._raw[["parent", "symbol", "kind", "phase", "line", "detail", "fold"]]
@@ -155,6 +161,9 @@ class CapturedTree:
             parent, symbol, kind, phase, line, detail, fold = row
             above = process if parent < 0 else node_of[parent]
             is_forward.append(index in module_rows or (parent >= 0 and is_forward[parent]))
+            if is_wanted and shares_sibling[index]:
+                node_of.append(node_of[fold])
+                continue
             if not is_wanted or dissolved[index]:
                 node_of.append(above if is_wanted else NONE)
                 continue
@@ -194,8 +203,7 @@ class CapturedTree:
             passing := (caller >= 0) & np.isin(self._kind[caller], (Kind.MODULE, Kind.SCRIPT))
         ).any():
             caller[passing] = self._parent[caller[passing]]
-        runner = np.where(self._raw["fold"] >= 0, self._raw["fold"], np.arange(len(calls)))
-        overhead = np.bincount(runner, inside, len(calls))
+        overhead = np.bincount(self._runner, inside, len(calls))
         overhead += np.bincount(caller[caller >= 0], outside[caller >= 0], len(calls))
         return np.asarray(overhead, np.float64)
 
@@ -210,7 +218,7 @@ class CapturedTree:
         calls = calls * ~self._dissolved
 
         measured = self._below(own)
-        share = np.where(measured > 0, raw["cumulative"] / np.maximum(measured, 1), 0)
+        share = np.bincount(self._runner, raw["cumulative"], len(own)) / np.maximum(measured, 1)
         cumulative = np.rint(self._below(self_ns) * share)
         measures = {
             "calls": calls,

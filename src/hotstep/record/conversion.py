@@ -50,6 +50,7 @@ def to_profile(
         steady_steps=steady_steps if len(steps) else None,
         samples=_total(steps.samples, all_of_them=not recorded.all()),
         recorded_samples=_total(steps.samples[recorded], all_of_them=False),
+        evaluated=recorder.steps.has_evaluated,
         overhead_ns=tree.overhead_ns,
     )
     found_samples = run.recorded_samples is not None

@@ -24,7 +24,7 @@ def step_notes(finder: StepFinder, options: Options, found_samples: bool) -> lis
         notes.append("No samples were found; pass --samples N, or hotstep.step(samples=N).")
     if log.count and not finder.started:
         notes.append("No batch or module marks the first step's start, so it may hold set-up.")
-    if finder.progress.left_out_evaluation:
+    if finder.has_evaluated:
         notes.append("Evaluation between training steps is no part of them.")
     if finder.ignored_other_threads:
         notes.append("hotstep.step() was called on several threads; the first one's steps count.")

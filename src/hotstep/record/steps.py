@@ -54,6 +54,10 @@ class StepFinder:
         self.progress = StepInProgress(lambda: ledger.clocks(True), self._cut)
         self._start_here(ledger.clocks(True))
 
+    @property
+    def has_evaluated(self) -> bool:
+        return self.rule >= Rule.OPTIMIZER and self.progress.has_evaluated
+
     def set_up_continues(self) -> None:
         if self._follows() and self.rule < Rule.OPTIMIZER and not self.progress.has_trained:
             self.started = self.rule == Rule.MODULE

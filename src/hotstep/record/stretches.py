@@ -16,7 +16,7 @@ class StepInProgress:
     def __init__(self, clocks: Callable[[], Span], cut: Callable[[bool], None]) -> None:
         self._clocks, self._cut = clocks, cut
         self.has_trained = False  # ever
-        self.left_out_evaluation = False
+        self._left_out_evaluation = False
         self.restart(clocks())
 
     def restart(self, mark: Span) -> None:
@@ -31,6 +31,11 @@ class StepInProgress:
         self._samples = SampleCount()
         self._evaluated: dict[int, Forward] = {}
         self._has_training = self._has_backward = self._has_batch = False
+
+    @property
+    def has_evaluated(self) -> bool:
+        since_last_step = self._is_evaluation() or self._dropped != NO_TIME
+        return self._left_out_evaluation or (self.has_trained and since_last_step)
 
     def batch_begins(self) -> None:
         if self._is_evaluation() or (self._after_evaluation and not self._has_training):
@@ -74,7 +79,7 @@ class StepInProgress:
             self._kept = plus(self._kept, self._dropped)
             self._kept_samples.extend(self._dropped_samples)
         elif self._dropped != NO_TIME:
-            self.left_out_evaluation = True
+            self._left_out_evaluation = True
         result = self._kept, self._kept_samples.total
         self.restart(self._mark)
         return result

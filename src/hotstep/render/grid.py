@@ -21,6 +21,7 @@ _ABBREVIATIONS = [
     (re.compile(r"^void (?:[\w()]+::|\(anonymous namespace\)::)*"), "…"),
 ]
 # A kernel's signature, or a module's name with its class.
+_PART_OF_FOLDER = re.compile("^…[^/]*/")
 _DETAIL_AT_END = re.compile(r"void |\S+ \(\w+\)$")
 _STYLES = {"place": "dim", "source": "cyan"}
 
@@ -47,7 +48,8 @@ def shorten(text: str, width: int, unit: str = "text") -> str:
         start = round(kept * at_start)
         short = f"{text[:start]}…{text[len(text) - (kept - start) :]}"
         if width_of(short) <= width:
-            return short
+            # Half a folder's name only misleads.
+            return _PART_OF_FOLDER.sub("…/", short) if unit in ("path", "place") else short
     return "…"
 
 

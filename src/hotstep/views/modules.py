@@ -4,6 +4,7 @@ import numpy as np
 
 from hotstep.model.frames import Kind
 from hotstep.model.nodes import NONE, Mask, Measures
+from hotstep.model.profile import Profile
 from hotstep.model.table import INDENT, Column, Row, Table
 from hotstep.model.units import duration
 from hotstep.views.attribution import Attribution
@@ -48,6 +49,8 @@ def build(whose: Attribution, options: Options) -> Table:
             f"{duration(outside_ns)} of backward is of operators outside any module, such as a"
             " loss; the lines view has it."
         )
+    if table.rows and whose.profile.run.evaluated:
+        table.notes.append("Times include evaluation; those per sample leave it and warm-up out.")
     if inside_compiled(whose, totals).any():
         table.notes.append(INSIDE_COMPILED)
     return table
@@ -71,17 +74,19 @@ def _of_process(whose: Attribution, totals: ModuleTotals, worker: int) -> Table:
 
     unknown = np.full(len(strays), np.nan)
     parameters = np.array([module.parameters for module in modules], np.float64)
-    forward_ns, backward_ns = total(nodes.self_ns, forward), total(nodes.self_ns, backward)
-    run = profile.run
-    samples = run.recorded_samples or (None if is_partial(profile) else run.samples) or 0
+    sampled_ns, samples = _time_and_samples(profile)
     measures = {
         CALLS: np.append(by_index(~again, nodes.calls), unknown),
         Column("parameters", "count", "params"): np.append(parameters, unknown),
-        FORWARD: forward_ns,
-        BACKWARD: backward_ns,
+        FORWARD: total(nodes.self_ns, forward),
+        BACKWARD: total(nodes.self_ns, backward),
         Column("recompute_ns", "ns", "recompute"): total(nodes.self_ns, again),
-        Column("forward_ns_per_sample", "ns", "fwd/sample"): divide(forward_ns, samples),
-        Column("backward_ns_per_sample", "ns", "bwd/sample"): divide(backward_ns, samples),
+        Column("forward_ns_per_sample", "ns", "fwd/sample"): divide(
+            total(sampled_ns, forward), samples
+        ),
+        Column("backward_ns_per_sample", "ns", "bwd/sample"): divide(
+            total(sampled_ns, backward), samples
+        ),
         Column("device_forward_ns", "ns", "device fwd"): total(whose.device_ns, forward),
         Column("device_backward_ns", "ns", "device bwd"): total(whose.device_ns, backward),
         SAVED_BYTES: total(nodes.saved_bytes, ~again),
@@ -106,6 +111,22 @@ def _of_process(whose: Attribution, totals: ModuleTotals, worker: int) -> Table:
     ran_elsewhere = np.append(totals.sum(np.ones(len(nodes)), charged & ~here), unknown) > 0
     listed = ran_here | (~ran_elsewhere & (worker == NONE))
     return tabulate("modules", KEYS, labels, measures, np.flatnonzero(listed))
+
+
+def _time_and_samples(profile: Profile) -> tuple[Measures, float]:
+    """Evaluation adds forward time and no samples, so a run that has any divides steady steps."""
+    run, steps = profile.run, profile.steps
+    samples = run.recorded_samples or (None if is_partial(profile) else run.samples) or 0
+    if not run.evaluated or not samples:
+        return profile.nodes.self_ns, samples
+    recorded = ~np.isnan(steps.forward_ns)
+    steady = recorded & (steps.warmup == 0)
+    if run.steady_steps != steps.count[steady].sum():
+        return profile.nodes.self_ns, 0
+    share = divide(
+        np.nansum(steps.samples[steady], keepdims=True), np.nansum(steps.samples[recorded])
+    )
+    return profile.nodes.steady_self_ns, samples * float(np.nan_to_num(share[0]))
 
 
 def lacks(whose: Attribution) -> str | None:

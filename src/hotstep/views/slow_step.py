@@ -25,7 +25,7 @@ def compare_steps(whose: Attribution) -> Row | None:
     least = _LEAST_SHARE * (slowest.wall_ns - typical.wall_ns)
     causes: list[Row] = []
     # Time goes to its line; if it has none, to its function; failing that, to its operator.
-    left = whose.in_main
+    left = whose.in_main & ~whose.in_background
     for rows in by_line(whose), by_function(whose), by_operator(whose):
         slow_ns, typical_ns = rows.sum(slowest.self_ns, left), rows.sum(typical.self_ns, left)
         for index in np.flatnonzero(slow_ns - typical_ns >= least).tolist():

@@ -20,6 +20,16 @@ inline Phase phase_under(const Node* parent, Kind kind, Role role) {
 
 inline bool is_function(Kind kind) { return kind == Kind::kPython || kind == Kind::kBuiltin; }
 
+// A library's set-up can call one function from hundreds of lines, and fill the tree before the
+// model has run. Such calls come to share a node, where that moves no time from one line to another.
+inline bool shares_sibling(const Track& track, const Node& caller, const Symbol& callee) {
+  constexpr uint32_t kGrowthWithoutOperators = 10'000;
+  if (track.nodes_since_operator < kGrowthWithoutOperators || caller.kind != Kind::kPython) return false;
+  Author author = caller.symbol->author;
+  bool keeps_lines = author == Author::kLibrary || callee.author != Author::kLibrary;
+  return author != Author::kUser && keeps_lines && callee.role <= Role::kMethod;
+}
+
 struct Placement {
   Node* parent;
   Kind kind;
@@ -36,6 +46,11 @@ Node* place(Track& track, const Placement& at, Key key, const void* stored_key) 
   bool may_fold = at.kind == Kind::kPython && at.phase == at.parent->phase;
   bool crowded = session.nodes.size() > kNodeLimit / 4;
   Node* fold = may_fold ? fold_target(at.parent, symbol, crowded) : nullptr;
+  if (may_fold && !fold && at.site.frame && shares_sibling(track, *at.parent, *symbol)) {
+    Node* shared = place(track, {at.parent, at.kind, {0}, at.phase, at.description}, key, stored_key);
+    fold = shared->fold ? shared->fold : shared;
+  }
+  track.nodes_since_operator = at.kind == Kind::kOperator ? 0 : track.nodes_since_operator + 1;
   if (track.running.size() <= symbol->id) track.running.resize(symbol->id + 1);
 
   std::lock_guard lock(session.mutex);

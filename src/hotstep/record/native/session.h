@@ -56,7 +56,8 @@ struct Session {
       return found->second;
     // Each label has a subtree of its own, so labels that never repeat must not use up the nodes.
     bool is_label = kind == Kind::kLabel;
-    if (is_label && (++label_names > kLabelLimit || nodes.size() > kNodeLimit / 2))
+    size_t limit = nodes.size() > kNodeLimit / 2 ? kLabelLimit / 20 : kLabelLimit;
+    if (is_label && ++label_names > limit)
       name = "(other labels)";
     else if (symbols.size() >= kSymbolLimit)
       name = "(other names)", file = "";

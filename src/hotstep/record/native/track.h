@@ -86,6 +86,7 @@ struct Track {
   std::deque<int32_t> running;  // by symbol
   std::vector<OpenLabel> labels;
   std::vector<uint64_t> labels_closed_elsewhere;  // guarded by the session's mutex
+  uint32_t nodes_since_operator = 0;
   Node* root = nullptr;
   Node* last_origin = nullptr;
   bool knows_frames = false;  // its Python frames are on the stack

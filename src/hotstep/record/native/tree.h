@@ -60,7 +60,7 @@ struct alignas(64) Node {
   std::atomic<bool> touched;  // the ledger has it on a list
 
   Node* parent;
-  Node* fold;        // for a recursive call, the ancestor that takes its time and callees
+  Node* fold;        // takes its time and callees: in recursion an ancestor, else a sibling
   int32_t* running;  // how many calls of this function the thread is inside
   Ticks cumulative;  // of outermost calls: ends minus starts, so `open` of them lack their end
   int64_t nested_calls;
