@@ -45,6 +45,7 @@ class Table:
     # The rest is for people, and is in neither JSON nor CSV.
     title: str = ""
     lead: list[str] = field(default_factory=list)  # sentences above the rows
+    rows_first: bool = False  # a terminal puts the rows above the sentences
     screen: "Table | None" = None  # fewer rows and columns, to show instead on a screen
     sections: list["Table"] = field(default_factory=list)  # further tables, below the rows
     commands: list[str] = field(default_factory=list)  # what to run next

@@ -48,9 +48,11 @@ def _lines(table: Table, width: int) -> Iterator[Line]:
 def _paragraphs(table: Table, width: int) -> Iterator[list[Line]]:
     grid = Grid(table.screen or table, width)
     top = wrapped(table.title, width, "bold")
-    top += [line for sentence in table.lead for line in wrapped(sentence, width, hang=2)]
-    if table.lead:
-        yield from (top, grid.lines())
+    lead = [line for sentence in table.lead for line in wrapped(sentence, width, hang=2)]
+    if table.rows_first and table.rows:
+        yield from (top, grid.lines(), lead)
+    elif lead:
+        yield from (top + lead, grid.lines())
     else:
         yield top + grid.lines()
     for section in table.sections:

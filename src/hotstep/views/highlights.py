@@ -34,14 +34,14 @@ _MOST_TABLES = 3
 _ROWS = 12  # shared among the tables
 
 
-def tables(whose: Attribution, views: list[str]) -> list[Table]:
-    """As many as fit a screen, of those among `views`."""
+def tables(whose: Attribution, views: list[str], brief: bool = False) -> list[Table]:
+    """As many as fit a screen, of those among `views`. `brief` leaves half of it to findings."""
     wanted = ["modules", "lines", "ops", "functions"]
     if "ops" not in views:
         wanted = ["functions", "lines"]
     wanted = [name for name in wanted if name in views][:_MOST_TABLES]
     wanted += ["kernels"] * ("kernels" in views)
-    dearest = _Dearest(whose, rows=_ROWS // max(len(wanted), 1))
+    dearest = _Dearest(whose, rows=max(_ROWS // (1 + brief) // max(len(wanted), 1), 2))
     return [table for name in wanted if (table := getattr(dearest, name)()).rows]
 
 

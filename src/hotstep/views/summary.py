@@ -2,14 +2,16 @@
 
 from dataclasses import asdict
 
-from hotstep.model.table import Column, Table
+from hotstep.model.table import Column, Row, Table
+from hotstep.model.units import counted, duration
 from hotstep.views import available, findings, highlights, overview, slow_step
 from hotstep.views.attribution import Attribution
 from hotstep.views.definition import Options, View
+from hotstep.views.findings.span import Span
 from hotstep.views.rows import PLACE_KEYS, whole
 from hotstep.views.selection import for_screen
 from hotstep.views.stacks import threads_now
-from hotstep.views.steady import pace
+from hotstep.views.steady import pace, steady_nodes
 from hotstep.views.steps import PHASES
 
 COLUMNS = [
@@ -19,14 +21,17 @@ COLUMNS = [
     *PLACE_KEYS,
     Column("module"),
     Column("saving_ns", "ns", "saving"),
+    Column("saving_percent", "percent", "share"),
 ]
 _DEEPER = ("modules", "lines", "ops", "functions", "kernels", "stacks", "tree")
 _NOTABLY_SLOWER = 1.25
+_FINDINGS_EXPLAINED = 3  # on a screen
 
 
 def build(whose: Attribution, options: Options) -> Table:
     profile, views = whose.profile, available(whose)
-    table = Table("summary", COLUMNS, [asdict(finding) for finding in findings.find_all(whose)])
+    span = Span(whose)
+    table = Table("summary", COLUMNS, [asdict(finding) for finding in findings.find_all(span)])
     steps, comparison = pace(profile), slow_step.compare_steps(whose)
     phases = steps and steps.phases
     table.beside = {
@@ -40,15 +45,15 @@ def build(whose: Attribution, options: Options) -> Table:
         "compilations": overview.compilations(profile),
         "threads": [asdict(thread) for thread in profile.thread_stacks],
     }
-    table.title = overview.title(profile)
+    table.title, table.rows_first = overview.title(profile), True
     table.lead = overview.sentences(whose, steps, table.beside)
     if comparison and comparison["wall_ns"] >= _NOTABLY_SLOWER * comparison["typical_wall_ns"]:
         table.lead.append(slow_step.in_words(comparison))
-    if findings.FINDINGS and not table.rows:
-        table.lead.append("No findings: nothing that hotstep looks for stands out.")
+    if not table.rows and views != ["summary"]:
+        table.lead.insert(0, _no_findings(span))
     if threads := threads_now(profile, most_frames=8):
         table.sections.append(threads)
-    dearest = highlights.tables(whose, views)
+    dearest = highlights.tables(whose, views, brief=bool(table.rows))
     table.sections += dearest
     if not dearest and "stacks" in views:
         table.lead += overview.stack_sentences(whose)
@@ -65,7 +70,20 @@ def build(whose: Attribution, options: Options) -> Table:
         table.notes.append(
             f"A step's times leave out warm-up: the first and any that compiled{but}."
         )
+    if savings := sum(row["saving_ns"] is not None for row in table.rows):
+        over = "the whole recording"
+        if span.steps:
+            over = f"the {counted(span.steps, 'recorded step')} after warm-up"
+        table.notes.append(
+            f"Savings are estimates over {over}" + ", and may overlap" * (savings > 1) + "."
+        )
     return table
+
+
+def _no_findings(span: Span) -> str:
+    if span.has_calls:
+        return "No findings: nothing that hotstep looks for stands out."
+    return "No findings, but most need timed calls in a tree, which this source lacks."
 
 
 def _commands(views: list[str], path: str | None) -> list[str]:
@@ -80,8 +98,25 @@ def _commands(views: list[str], path: str | None) -> list[str]:
 
 
 def screen(table: Table, whose: Attribution, options: Options) -> Table:
-    keys = ("kind", "saving_ns", "module", "place", "message", "advice")
-    return for_screen(table, keys, limit=options.limit)
+    keys = ("kind", "place", "module", "message", "advice")
+    shown = for_screen(table, keys, limit=options.limit)
+    shown.columns.insert(1, Column("saving", heading="would save"))
+    steps = steady_nodes(whose.profile).steps
+    shown.rows = [row | {"saving": _saving(row, steps)} for row in shown.rows]
+    if options.limit is None and len(shown.rows) > _FINDINGS_EXPLAINED:
+        for row in shown.rows[_FINDINGS_EXPLAINED:]:
+            row |= {"message": None, "advice": None}
+        shown.notes.append(f"--limit {len(table.rows)} explains every finding.")
+    return shown
+
+
+def _saving(row: Row, steps: int | None) -> str | None:
+    if (ns := row["saving_ns"]) is None:
+        return None
+    share = "" if row["saving_percent"] is None else f" ({row['saving_percent']:.0f}%)"
+    if not steps or row["kind"] == "recompiles":  # which happen in steps that are not counted
+        return f"{duration(ns)}{share}"
+    return f"{duration(ns / steps)} a step{share}"
 
 
 VIEW = View(build, screen=screen)

@@ -1,31 +1,27 @@
-"""What to fix. To add a finding, write a module with `find(whose)` and name it in FINDINGS."""
+"""What to fix. To add a finding, write a module with `find(span)` and name it in FINDINGS."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
 from importlib import import_module
 
-from hotstep.views.attribution import Attribution
+from hotstep.views.findings.finding import Finding
+from hotstep.views.findings.span import Span
 
-# Modules of this package. Each has `find(whose: Attribution) -> Iterable[Finding]`.
-FINDINGS: tuple[str, ...] = ()
+# Modules of this package. Each has `find(span: Span) -> Iterable[Finding]`.
+FINDINGS = (
+    "input_bound",
+    "tiny_ops",
+    "unused_graph",
+    "garbage_collection",
+    "dear_backward",
+    "device_sync",
+    "recompiles",
+    "straggler",
+    "step_creep",
+    "deep_stack",
+)
 
 
-@dataclass(frozen=True)
-class Finding:
-    """A row of the summary."""
-
-    kind: str
-    message: str  # the evidence
-    advice: str
-    file: str | None = None
-    line: int | None = None
-    module: str | None = None
-    saving_ns: int | None = None
-
-
-def find_all(whose: Attribution) -> list[Finding]:
+def find_all(span: Span) -> list[Finding]:
     """The largest saving first."""
-    found: Iterable[Finding] = (
-        finding for name in FINDINGS for finding in import_module(f"{__name__}.{name}").find(whose)
-    )
+    modules = (import_module(f"{__name__}.{name}") for name in FINDINGS)
+    found: list[Finding] = [finding for module in modules for finding in module.find(span)]
     return sorted(found, key=lambda finding: -(finding.saving_ns or 0))

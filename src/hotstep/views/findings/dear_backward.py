@@ -1,0 +1,104 @@
+"""Backward far outweighs forward on a line."""
+
+import re
+from collections.abc import Iterator
+
+import numpy as np
+
+from hotstep.model.frames import BACKWARD_PREFIX, Kind
+from hotstep.model.nodes import NONE, Mask, Measures
+from hotstep.model.ranks import COMMUNICATION
+from hotstep.model.units import three_digits
+from hotstep.views.attribution import at, holds
+from hotstep.views.findings.finding import Finding
+from hotstep.views.findings.own_lines import Place
+from hotstep.views.findings.span import Span
+from hotstep.views.grouping import Grouping, by_line, group
+
+LEAST_SHARE = 0.1
+LEAST_NS = 5e6
+USUAL_RATIO = 2  # one gradient for the input and one for the weight
+LEAST_RATIO, LEAST_RATIO_OF_UNKNOWN_CAUSE = 4, 8
+ENGINE_NS = 5_000  # what the engine takes to run any node, however small
+
+_ADVICE = {
+    r"(Select|Slice|Narrow)Backward": "Each index makes a gradient as large as the whole tensor."
+    " Take all the pieces at once, with unbind(), split() or chunk().",
+    r"(Index|IndexSelect|Gather|Take)Backward": "Each lookup makes a gradient as large as the whole"
+    " tensor. Look up all the indices in one call, or use an nn.Embedding with sparse=True.",
+    r"CopySlices": "Each write into a slice copies the gradient of the whole tensor. Collect the"
+    " pieces in a list, and join them once with torch.stack() or torch.cat().",
+    r"Embedding(Bag)?Backward": "Each lookup makes a gradient as large as the whole table, and tied"
+    " uses add those up. Look up once a step, with sparse=True if the optimizer takes it.",
+}
+_OTHER_ADVICE = "Try an equivalent operator or layout, or detach() inputs that need no gradient."
+
+
+def find(span: Span) -> Iterator[Finding]:
+    whose = span.whose
+    if not span.has_calls or not whose.in_backward.any():
+        return
+    ns, rows = _cost(span), _rows(span)
+    # Recomputation and second derivatives are dear by design.
+    second = holds(whose.in_backward, at(span.nodes.origin, whose.backward_node))
+    is_backward = whose.in_backward & ~whose.recomputed & ~second & ~whose.no_origin
+    forward, backward = rows.sum(ns, ~whose.in_backward), rows.sum(ns, is_backward)
+    engine = ENGINE_NS * rows.sum(span.calls, is_backward & span.profile.is_kind(Kind.BACKWARD))
+    savings = backward - USUAL_RATIO * forward
+    beyond_engine = backward - engine * (not whose.has_device)
+    large = (savings >= max(LEAST_SHARE * span.wall_ns, LEAST_NS)) & (forward > 0)
+    for row in np.flatnonzero(large).tolist():
+        here = rows.row == row
+        name, share = _dearest_node(span, ns * (here & is_backward))
+        advice = next((text for key, text in _ADVICE.items() if re.search(key, name)), None)
+        advice = advice if share > 0.5 else None
+        least = LEAST_RATIO if advice else LEAST_RATIO_OF_UNKNOWN_CAUSE
+        if beyond_engine[row] < least * forward[row] or not _usually(span, here, least):
+            continue
+        label, on = rows.labels[row], " on the device" * whose.has_device
+        of = f" of {label['name']}" if "name" in label else ""
+        yield span.finding(
+            "dear-backward",
+            f"Backward{of} takes {span.time(backward[row])}{on},"
+            f" {three_digits(backward[row] / forward[row])} times its forward."
+            f" {name} is {share:.0%} of it.",
+            advice or _OTHER_ADVICE,
+            Place(label.get("file"), label.get("line")),
+            module=span.module_of(ns * (here & is_backward)),
+            saving_ns=min(savings[row], span.wall_ns),
+        )
+
+
+def _cost(span: Span) -> Measures:
+    """The device's time if there is one. Under DDP, backward also talks to the other ranks."""
+    whose = span.whose
+    talks = span.named(lambda f: COMMUNICATION.search(f.name) or re.search("c10d|ddp", f.name))
+    ns = whose.device_ns * span.counts * span.device_share if whose.has_device else span.self_ns
+    return np.asarray(ns * (span.nodes.nearest(talks) == NONE) * (whose.apart == NONE))
+
+
+def _rows(span: Span) -> Grouping:
+    """Lines; or, in a source that has none, the operators that the program called."""
+    whose = span.whose
+    if whose.is_own.any():
+        return by_line(whose)
+    frame = at(span.nodes.frame, at(span.nodes.nearest(whose.dispatched), whose.forward_node))
+    frames = span.profile.frames
+    return group(
+        whose, frame != NONE, [frame], lambda n: {"name": frames[frame[n]].name}, whose.dispatched
+    )
+
+
+def _dearest_node(span: Span, ns: Measures) -> tuple[str, float]:
+    by_frame = np.bincount(span.nodes.frame[span.whose.backward_node], ns)
+    name = span.profile.frames[int(by_frame.argmax())].name
+    return name.removeprefix(BACKWARD_PREFIX), float(by_frame.max() / ns.sum())
+
+
+def _usually(span: Span, here: Mask, ratio: float) -> bool:
+    """Whether most steps that ran the line agree, so that one stall makes no finding."""
+    if span.whose.has_device:
+        return True
+    backward = span.in_sampled_steps(here & span.whose.in_backward)
+    forward = span.in_sampled_steps(here & ~span.whose.in_backward)
+    return bool(2 * (backward > ratio * forward).sum() >= (backward > 0).sum())

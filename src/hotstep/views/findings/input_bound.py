@@ -1,0 +1,67 @@
+"""Steps wait for data."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from hotstep.model.frames import Phase
+from hotstep.model.nodes import NONE, Measures
+from hotstep.views.attribution import holds
+from hotstep.views.findings.finding import Finding
+from hotstep.views.findings.span import Span
+
+LEAST_SHARE = 0.1
+LEAST_NS_A_STEP = 1e6  # a batch from a worker costs nearly this much to receive
+LEAST_NS = 50e6  # without steps
+
+
+def find(span: Span) -> Iterator[Finding]:
+    whose = span.whose
+    loading = (span.nodes.phase == Phase.DATA) & (whose.apart == NONE)
+    waiting = span.self_ns[loading].sum()
+    saving = span.of_host(waiting)
+    least = LEAST_NS_A_STEP * span.steps if span.steps else LEAST_NS
+    if saving < max(LEAST_SHARE * span.wall_ns, least) or _one_stall(span, waiting, least):
+        return
+    has_workers = span.named(lambda frame: "MultiProcessingDataLoaderIter" in frame.name).any()
+    work = _loader_work(span)
+    place, ns = span.lines.dearest(work)
+    message = f"Waiting for data takes {span.time(waiting)}."
+    if ns >= 0.2 * work.sum() > 0:
+        whose_time = "workers'" if has_workers else "loader's"
+        message += f" This line is {ns / work.sum():.0%} of the {whose_time} own code."
+    elif not has_workers or not ns:
+        place, _ = span.lines.dearest(span.self_ns * loading)
+    yield span.finding(
+        "input-bound", message, _advice(span, waiting, has_workers), place, saving_ns=saving
+    )
+
+
+def _one_stall(span: Span, waiting: float, least: float) -> bool:
+    """Whether the wait would be too small without the step that had most of it."""
+    sampled = span.in_sampled_steps(span.nodes.phase == Phase.DATA)
+    if len(sampled) < 3:
+        return False
+    longest = sampled.max()
+    return bool(waiting - longest < max(LEAST_SHARE * (span.wall_ns - longest), least) / 2)
+
+
+def _loader_work(span: Span) -> Measures:
+    """Time in and under the own code that a loader runs, in the main process or in a worker."""
+    whose, nodes = span.whose, span.nodes
+    in_own_code = whose.nodes.nearest(whose.is_own)
+    # A forked worker may still show the frames that started it. Those made no call in it.
+    in_worker = ~whose.in_main & holds(nodes.calls > 0, in_own_code)
+    in_loader = holds(nodes.phase == Phase.DATA, in_own_code)
+    ns = np.where(whose.in_main, span.self_ns * in_loader, np.nan_to_num(nodes.self_ns) * in_worker)
+    return np.asarray(ns * (whose.apart == NONE))
+
+
+def _advice(span: Span, waiting: float, has_workers: bool) -> str:
+    cheaper = "make a sample cheaper: prepare it once and cache it, or work on whole batches."
+    if has_workers:
+        return f"Raise the DataLoader's num_workers and set persistent_workers=True, or {cheaper}"
+    # So many make a batch in the time that the rest of a step takes, with one to spare.
+    workers = math.ceil(waiting / max(span.wall_ns - waiting, waiting / 7)) + 1
+    return f"Give the DataLoader num_workers={workers}, or {cheaper}"

@@ -1,0 +1,79 @@
+"""The tree with only the lines of own code left in it."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from hotstep.model.frames import Frame, Kind
+from hotstep.model.nodes import NONE, Indices, Mask, Measures, depths, levels_of, nearest
+from hotstep.views.attribution import Attribution, at, holds
+
+
+class Place(NamedTuple):
+    file: str | None
+    line: int | None
+
+
+NOWHERE = Place(None, None)
+
+
+class OwnLines:
+    """One entry for each line in each calling context. A caller's line comes before its callee's.
+
+    Where the source has no line numbers, each callee of a function stands for one line of it.
+    """
+
+    def __init__(self, whose: Attribution) -> None:
+        self._whose, nodes = whose, whose.nodes
+        # Under a label, a function goes on from line to line.
+        above = nodes.of_parent(nodes.nearest(~whose.profile.is_kind(Kind.LABEL)))
+        self.called: Mask = holds(whose.is_own, above)  # by the line itself
+        called = np.flatnonzero(self.called)
+        line = whose.caller_line[called].astype(np.int64)
+        keys = whose.caller[called].astype(np.int64) << 32 | np.where(line, line, called | 1 << 31)
+        _, first, entry = np.unique(keys, return_index=True, return_inverse=True)
+        of_called = np.full(len(nodes), NONE, np.int32)
+        of_called[called] = entry
+        self.of_node: Indices = at(of_called, nodes.nearest(self.called))  # the innermost
+        self.function: Indices = whose.caller[called[first]]  # the node that the line is in
+        self.number: Indices = whose.caller_line[called[first]]  # 0 if unknown
+        self.parent: Indices = self.of_node[self.function]
+        self._levels = levels_of(depths(self.parent))
+
+    def __len__(self) -> int:
+        return len(self.parent)
+
+    def frame(self, entry: int) -> Frame:
+        return self._whose.profile.frame_of(int(self.function[entry]))
+
+    def place(self, entry: int) -> Place:
+        frame = self.frame(entry)
+        return Place(frame.file, int(self.number[entry]) or frame.line or None)
+
+    def sum(self, values: Measures) -> Measures:
+        """Each line's total of a measure of nodes, without the lines of own code that it calls."""
+        return np.bincount(self.of_node + 1, values, len(self) + 1)[1:].astype(np.float64)
+
+    def with_callees(self, values: Measures) -> Measures:
+        sums = self.sum(values)
+        for level in self._levels[:0:-1]:
+            np.add.at(sums, self.parent[level], sums[level])
+        return sums
+
+    def nearest(self, wanted: Mask) -> Indices:
+        """For each line, itself or the closest line above it that is wanted."""
+        return nearest(self.parent, self._levels, wanted)
+
+    def dearest(self, values: Measures) -> tuple[Place, float]:
+        """The place with most of a measure of nodes. A function's own time is on its `def`."""
+        whose = self._whose
+        itself = whose.is_own & (values > 0)
+        totals: dict[Place, float] = {}
+        sums = self.sum(values * ~itself)
+        for entry in np.flatnonzero(sums > 0).tolist():
+            totals[self.place(entry)] = totals.get(self.place(entry), 0) + sums[entry]
+        for node in np.flatnonzero(itself).tolist():
+            frame = whose.profile.frame_of(node)
+            place = Place(frame.file, frame.line or None)
+            totals[place] = totals.get(place, 0) + values[node]
+        return max(totals.items(), key=lambda item: item[1], default=(NOWHERE, 0.0))

@@ -1,0 +1,74 @@
+"""Compilation goes on after the first step."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from hotstep.model.run import Compilation, Location
+from hotstep.model.units import duration
+from hotstep.views.findings.finding import Finding
+from hotstep.views.findings.own_lines import Place
+from hotstep.views.findings.span import Span
+
+# A healthy program compiles again when a size first changes, and once more for evaluation.
+LEAST_TIMES = 3
+LEAST_SHARE = 0.02
+
+_ADVICE = (
+    "Keep what the function sees the same: pass changing numbers as tensors, pad to a few sizes,"
+    " or compile with dynamic=True. TORCH_LOGS=recompiles lists every cause."
+)
+
+
+def find(span: Span) -> Iterator[Finding]:
+    again: dict[Location, list[Compilation]] = {}
+    for one in span.profile.compilations:
+        if one.reason is not None and one.step != 0:
+            again.setdefault(one.place, []).append(one)
+    if not span.profile.compilations:
+        yield from _from_steps(span)
+    often = [times for times in again.values() if len(times) >= LEAST_TIMES * span.ranks]
+    if not often:
+        return
+    # One cause recompiles every piece of a function that has graph breaks, so they are one finding.
+    worst = max(often, key=lambda times: sum(one.duration_ns for one in times))
+    saving = sum(one.duration_ns for times in often for one in times) / span.ranks
+    whole = _after_first_step(span, saving)
+    if saving < LEAST_SHARE * whole:
+        return
+    last, others = worst[-1], len(often) - 1
+    yield span.finding(
+        "recompiles",
+        f"{last.place.function} was compiled again {len(worst) // span.ranks:,} times"
+        + f", and {others:,} more likewise" * bool(others)
+        + f", which took {duration(saving)}. The last was"
+        + (f" in step {last.step:,}," if last.step is not None else "")
+        + f" because: {(last.reason or '').strip().partition(chr(10))[0]:.120}",
+        _ADVICE,
+        Place(last.place.file or None, last.place.line or None),
+        saving_ns=saving,
+        out_of_ns=whole,
+    )
+
+
+def _from_steps(span: Span) -> Iterator[Finding]:
+    """A source that lists no compilations may still mark the steps that compiled."""
+    steps = span.profile.steps
+    late = (steps.warmup > 0) & (steps.index > 0) & (steps.count == 1)
+    if late.sum() < LEAST_TIMES:
+        return
+    each = steps.wall_ns / steps.count
+    saving = np.nansum(each[late] - np.nanmin(each))
+    whole = _after_first_step(span, saving)
+    if saving >= LEAST_SHARE * whole > 0:
+        message = (
+            f"{late.sum():,} steps after the first compiled, which took {duration(saving)}."
+            f" The last was step {steps.index[late][-1]:,.0f}."
+        )
+        yield span.finding("recompiles", message, _ADVICE, saving_ns=saving, out_of_ns=whole)
+
+
+def _after_first_step(span: Span, compiling_ns: float) -> float:
+    """Steps that compile are no part of the span, so the saving is a share of more than it."""
+    steps = span.profile.steps
+    return max(float(np.nansum(steps.wall_ns[steps.index > 0])), span.wall_ns + compiling_ns)
