@@ -225,15 +225,15 @@ def test_a_full_tree_still_counts_every_call():
 
 
 def test_a_librarys_set_up_does_not_fill_the_tree(spend):
-    source = "def low():\n spend(1)\ndef middle():\n" + " low()\n" * 100
-    source += "def high():\n" + " middle()\n" * 2000
+    source = "def low():\n spend(1)\ndef __init__(self):\n" + " low()\n" * 100
+    source += "def high():\n" + " __init__(0)\n" * 2000
     library = {"spend": spend}
     exec(compile(source, "/site-packages/library.py", "exec"), library)
     profile = record(library["high"])
     assert len(profile.data.nodes) < 15_000
     rows = functions(profile)
-    assert (rows["low"]["calls"], rows["middle"]["total_ns"]) == (200_000, 200_000)
-    assert (rows["middle"]["calls"], rows["middle"]["primitive_calls"]) == (2000, 2000)
+    assert (rows["low"]["calls"], rows["__init__"]["total_ns"]) == (200_000, 200_000)
+    assert (rows["__init__"]["calls"], rows["__init__"]["primitive_calls"]) == (2000, 2000)
     assert next((row["line"], row["forward_ns"]) for row in profile.lines().rows) == (2, 200_000)
 
 

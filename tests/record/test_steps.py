@@ -177,6 +177,26 @@ def test_samples_are_null_without_a_sign_and_can_be_given():
     assert (samples(record(program)), samples(record(program, samples=7))) == (None, 21)
 
 
+@pytest.mark.parametrize(("second_batch", "expected"), [(2, 6), (7, None)])
+def test_methods_give_samples_only_if_they_agree(second_batch, expected):
+    class Coder(Costly):
+        def encode(self, x):
+            return x * self.weight
+
+        def decode(self, x):
+            return x * self.weight
+
+    model = Coder(0, 0)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+
+    def program():
+        for _ in range(3):
+            (model.encode(batch()).sum() + model.decode(batch(second_batch)).sum()).backward()
+            optimizer.step()
+
+    assert samples(record(program)) == expected
+
+
 @pytest.mark.parametrize("explicit", [True, False])
 def test_every_records_one_step_in_n_and_times_them_all(explicit):
     job = Job()

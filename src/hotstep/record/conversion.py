@@ -48,8 +48,8 @@ def to_profile(
         steps=int(steps.count.sum()) or None,
         recorded_steps=int(steps.count[recorded].sum()) if len(steps) else None,
         steady_steps=steady_steps if len(steps) else None,
-        samples=_total(steps.samples, all_of_them=not recorded.all()),
-        recorded_samples=_total(steps.samples[recorded], all_of_them=False),
+        samples=_total(steps.samples, recorder.steps.samples_were_given),
+        recorded_samples=_total(steps.samples[recorded], recorder.steps.samples_were_given),
         evaluated=recorder.steps.has_evaluated,
         overhead_ns=tree.overhead_ns,
     )
@@ -88,10 +88,10 @@ def _steps(packed: bytes, ns_a_tick: float) -> Steps:
     )
 
 
-def _total(samples: Any, all_of_them: bool) -> int | None:
-    """With the hooks off, samples that are missing were not seen, so there is no total."""
+def _total(samples: Any, were_given: bool) -> int | None:
+    """A step in which no samples were found may have had some, so then there is no total."""
     missing = np.isnan(samples)
-    return None if missing.all() or (all_of_them and missing.any()) else int(np.nansum(samples))
+    return None if missing.all() or (missing.any() and not were_given) else int(np.nansum(samples))
 
 
 def _timeline(

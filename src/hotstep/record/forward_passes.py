@@ -1,12 +1,15 @@
 """What an outermost call of a module says about the step: training or not, and how many samples."""
 
 import sys
+from collections import Counter
 from collections.abc import Mapping
 from itertools import islice
 from typing import Any, NamedTuple
 
 _DEEPEST_SEARCH = 4
 _WIDEST_SEARCH = 64
+
+_Rank = tuple[bool, bool, bool]
 
 
 class Forward(NamedTuple):
@@ -17,6 +20,7 @@ class Forward(NamedTuple):
     training: bool
     with_gradients: bool
     samples: int | None
+    method: int = 0  # tells a module's methods apart
 
     @property
     def looks_like_evaluation(self) -> bool:
@@ -56,21 +60,25 @@ class SampleCount:
     A step may call several modules, and each sees the same samples. The model is the first that
     has parameters and is being trained. In training, a method such as `training_step` counts only
     if it calls no module; in inference it leads, since `generate` calls one for every token.
+    Methods that disagree on the count, like a sampler's, give none.
     """
 
     def __init__(self) -> None:
-        self._totals: dict[tuple[bool, bool, bool, int], int] = {}
+        self._totals: Counter[tuple[_Rank, int, int]] = Counter()  # by rank, module and method
 
     def add(self, forward: Forward) -> None:
         if forward.samples is not None and not forward.is_loss:
             preferred = forward.is_call == forward.with_gradients
-            key = (forward.has_parameters, forward.with_gradients, preferred, forward.module)
-            self._totals[key] = self._totals.get(key, 0) + forward.samples
+            rank = (forward.has_parameters, forward.with_gradients, preferred)
+            self._totals[rank, forward.module, forward.method] += forward.samples
 
     def extend(self, other: "SampleCount") -> None:
-        for key, samples in other._totals.items():
-            self._totals[key] = self._totals.get(key, 0) + samples
+        self._totals.update(other._totals)
 
     @property
     def total(self) -> int | None:
-        return self._totals[max(self._totals, key=lambda key: key[:3])] if self._totals else None
+        if not self._totals:
+            return None
+        model = max(self._totals, key=lambda key: key[0])[:2]
+        counts = {count for key, count in self._totals.items() if key[:2] == model}
+        return counts.pop() if len(counts) == 1 else None

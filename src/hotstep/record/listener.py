@@ -8,10 +8,10 @@ from types import CodeType
 from typing import Any
 
 from hotstep.record import forward_passes
-from hotstep.record.generated_modules import is_generated
+from hotstep.record.generated import is_generated
 from hotstep.record.module_census import ModuleCensus
 from hotstep.record.probe import Probe
-from hotstep.record.roles import Author, author_of, role_of
+from hotstep.record.roles import Author, Role, author_of, role_of
 from hotstep.record.sources import Sources
 from hotstep.record.steps import StepFinder
 
@@ -22,6 +22,7 @@ class Listener:
     """Its methods run with the program's clock stopped, and nothing in them is recorded."""
 
     steps: StepFinder
+    optimizer_appears: Callable[[CodeType], None]  # just before its first step runs
 
     def __init__(
         self,
@@ -40,7 +41,10 @@ class Listener:
         author = author_of(code.co_filename)
         if author == Author.USER:
             self._sources.read(code.co_filename)
-        return role_of(code) << 2 | author
+        role = role_of(code)
+        if role == Role.OPTIMIZER_STEP:
+            self.optimizer_appears(code)
+        return role << 2 | author
 
     def identify(self, module: object) -> int | None:
         return -1 if is_generated(module) else self._census.identify(module).number
@@ -61,12 +65,14 @@ class Listener:
     def batch_begins(self) -> None:
         self.steps.batch_begins()
 
-    def module_enters(self, arguments: tuple[Any, ...], is_call: int, operators: int) -> None:
+    def module_enters(
+        self, arguments: tuple[Any, ...], method: int, is_call: int, operators: int
+    ) -> None:
         known = self._census.identify(arguments[0])
         forward = forward_passes.describe(
             arguments, known.number or 0, bool(is_call), known.has_parameters
         )
-        self.steps.forward_begins(forward, operators)
+        self.steps.forward_begins(forward._replace(method=method), operators)
 
     def module_returns(self, raised: int, operators: int) -> None:
         self.steps.forward_ends(bool(raised), operators)

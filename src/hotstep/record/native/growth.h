@@ -27,7 +27,7 @@ inline bool shares_sibling(const Track& track, const Node& caller, const Symbol&
   if (track.nodes_since_operator < kGrowthWithoutOperators || caller.kind != Kind::kPython) return false;
   Author author = caller.symbol->author;
   bool keeps_lines = author == Author::kLibrary || callee.author != Author::kLibrary;
-  return author != Author::kUser && keeps_lines && callee.role <= Role::kMethod;
+  return author != Author::kUser && keeps_lines && (callee.role <= Role::kMethod || callee.role == Role::kSetUp);
 }
 
 struct Placement {

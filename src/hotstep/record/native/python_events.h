@@ -85,7 +85,7 @@ inline bool enter_module(Track& track, Symbol* symbol, Frame* frame, PyObject* m
   bool outermost = !(outer & (kInSetUp | (is_call ? kInCall : kInModule)));
   if (live && outermost && holder->phase == kForwardPhase) {
     flags = kTellModule | kInModule | (is_call ? kInCall : 0);
-    tell(track, "module_enters", "(OiL)", arguments_of(frame).get(), is_call,
+    tell(track, "module_enters", "(OIiL)", arguments_of(frame).get(), symbol->id, is_call,
          static_cast<long long>(track.operators));
   }
   if (live) track.count(*holder);
