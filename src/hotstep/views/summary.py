@@ -102,7 +102,7 @@ def screen(table: Table, whose: Attribution, options: Options) -> Table:
     shown = for_screen(table, keys, limit=options.limit)
     shown.columns.insert(1, Column("saving", heading="would save"))
     steps = steady_nodes(whose.profile).steps
-    shown.rows = [row | {"saving": _saving(row, steps)} for row in shown.rows]
+    shown.rows = [row | {"saving": saving_in_words(row, steps)} for row in shown.rows]
     if options.limit is None and len(shown.rows) > _FINDINGS_EXPLAINED:
         for row in shown.rows[_FINDINGS_EXPLAINED:]:
             row |= {"message": None, "advice": None}
@@ -110,7 +110,7 @@ def screen(table: Table, whose: Attribution, options: Options) -> Table:
     return shown
 
 
-def _saving(row: Row, steps: int | None) -> str | None:
+def saving_in_words(row: Row, steps: int | None) -> str | None:
     if (ns := row["saving_ns"]) is None:
         return None
     share = "" if row["saving_percent"] is None else f" ({row['saving_percent']:.0f}%)"
