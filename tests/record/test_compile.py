@@ -58,6 +58,22 @@ def compiled_optimizer(backend):
     return model, torch.compile(lambda: optimizer.step(), backend=backend)
 
 
+class Descent(torch.optim.Optimizer):
+    """Unlike torch's own, it compiles without a graph break."""
+
+    @torch.no_grad()
+    def step(self):
+        for parameter in self.param_groups[0]["params"]:
+            parameter.sub_(parameter.grad, alpha=0.1)
+
+
+def whole_optimizer(backend):
+    model = Block()
+    optimizer = Descent(model.parameters(), {})
+    step = hotstep.label("decorated")(lambda: optimizer.step())
+    return model, torch.compile(step, backend=backend, fullgraph=True)
+
+
 def breaks_and_steps(backend):
     model = Block()
     optimizer = torch.optim.SGD(model.parameters())
@@ -96,7 +112,9 @@ def observe(build, options):
     ), profile
 
 
-@pytest.mark.parametrize("build", [transformer, compiled_optimizer, breaks_and_steps])
+@pytest.mark.parametrize(
+    "build", [transformer, compiled_optimizer, whole_optimizer, breaks_and_steps]
+)
 def test_graphs_and_losses_are_the_same_in_every_mode(build):
     expected, _ = observe(build, None)
     assert expected[0]
@@ -105,6 +123,25 @@ def test_graphs_and_losses_are_the_same_in_every_mode(build):
         assert found == expected, options
         assert profile.steps().run["steps"] == 6, options
         assert not [c for c in profile.summary().compilations if "/hotstep/record/" in c["file"]]
+
+
+@pytest.mark.parametrize("explicit", [False, True])
+def test_a_recording_that_starts_later_recompiles_nothing(explicit):
+    model, optimizer_step = compiled_optimizer("eager")
+    forward = torch.compile(model, backend="eager")
+
+    def step():
+        optimizer_step()
+        if explicit:
+            hotstep.step()
+
+    train(forward, step)
+    with torch._dynamo.config.patch(error_on_recompile=True):
+        profile = record(lambda: train(forward, step, (2,) * 20), every=5, shapes=True)
+        train(forward, step)
+    assert (profile.data.compilations, profile.data.run.steps) == ([], 20)
+    assert (profile.data.run.recorded_steps < 20) == explicit
+    assert any("compiled optimizer" in note for note in profile.data.notes) != explicit
 
 
 def costly(graph, inputs):
@@ -175,6 +212,28 @@ def test_a_compiled_function_has_a_line_and_invents_no_module_or_samples():
     line = line_with(profile, "# the model")
     assert (line["forward_ns"], line["backward_ns"]) == (1200, 28_000)
     assert (profile.modules().rows, profile.steps().run["samples"]) == ([], None)
+
+
+@pytest.mark.usefixtures("spend")
+def test_labelled_functions_are_compiled_as_themselves_and_stay_in_sight():
+    @torch.compile(backend=costly)
+    @hotstep.label("one")
+    def sine(x):
+        return x.sin()
+
+    @torch.compile(backend=costly)
+    @hotstep.label("two")
+    def cosine(x):
+        return x.cos()
+
+    def program():
+        cosine(sine(torch.ones(2, requires_grad=True)))  # both functions
+
+    profile = record(program)
+    found = [(one.place.function, one.reason) for one in profile.data.compilations]
+    assert found == [("sine", None), ("cosine", None)]
+    assert line_with(profile, "# both functions")["forward_ns"] == 600
+    assert {"aten::sin", "aten::cos"} <= by(profile.ops().rows, "name").keys()
 
 
 @pytest.mark.parametrize("options", [{}, {"steps": ":2"}])

@@ -24,7 +24,7 @@ class Family(IntEnum):
 
 class Formula(NamedTuple):
     family: Family
-    count: Callable[[Shapes, Arguments], float]
+    flops: Callable[[Shapes, Arguments], float]
     # Other operators run it as a part of themselves, so it counts only when called directly.
     is_helper: bool = False
 
@@ -147,7 +147,7 @@ def flops_a_call(inputs: Inputs) -> float:
         shapes, arguments = json.loads(inputs.shapes), json.loads(inputs.arguments or "[]")
         if not _are_sizes(shapes):
             return math.nan
-        count = FORMULAS[inputs.name].count(shapes, arguments)
+        count = FORMULAS[inputs.name].flops(shapes, arguments)
     except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError):
         return math.nan
     return count if 0 <= count < 1e30 else math.nan

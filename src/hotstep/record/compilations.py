@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from hotstep.model.frames import Kind
+from hotstep.model.own_code import is_hotstep
 from hotstep.model.run import Compilation, Location
 from hotstep.record.probe import Probe
 
@@ -126,7 +127,10 @@ class CompilationProbe(Probe):
         else:
             where = Location(record.co_name, record.co_filename or "", record.co_firstlineno or 0)
             self._by_graph[graph] = len(self._found)
-            self._found.append(Compilation(where, None, duration_ns, _reason(record, where)))
+            reason = _reason(record, where)
+            if is_hotstep(where.file):  # a label's wrapper, which has the function's name
+                where = Location(where.function, "", 0)
+            self._found.append(Compilation(where, None, duration_ns, reason))
 
     def _note_limit(self, graph: str) -> None:
         """Dynamo gives up before it has noted which function it was asked for."""
@@ -144,9 +148,10 @@ def _is_runtime(record: Any) -> bool:
 
 def _reason(record: Any, where: Location) -> str | None:
     reason = getattr(record, "recompile_reason", None)
-    if not hasattr(record, "recompile_reason") and getattr(record, "accumulated_cache_size", 0):
+    versions = getattr(record, "accumulated_cache_size", None)
+    if versions and not hasattr(record, "recompile_reason"):
         # Before torch 2.7: there is a failure for each cached version, the latest first.
         for code, failures in list(_dynamo("guard_failures", {}).items()):
             if Location(code.co_name, code.co_filename, code.co_firstlineno) == where and failures:
-                reason = failures[-min(len(failures), record.accumulated_cache_size)]
+                reason = failures[-min(len(failures), versions)]
     return re.sub(r"^[\d/_]+: ", "", str(reason))[:_LONGEST_REASON] if reason else None

@@ -4,9 +4,8 @@ import functools
 import operator
 import sys
 from collections.abc import Callable
+from types import CodeType
 from typing import ParamSpec, Protocol, TypeVar
-
-from hotstep.record.roles import Role, mark
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
@@ -21,12 +20,14 @@ class Listening(Protocol):
 listening: Listening | None = None
 
 
+def _is_being_compiled() -> bool:
+    compiler = sys.modules.get("torch.compiler")
+    return compiler is not None and hasattr(compiler, "is_compiling") and compiler.is_compiling()
+
+
 def _listener() -> Listening | None:
     # Asked first, so that torch.compile neither breaks its graph here nor guards on `listening`.
-    compiler = sys.modules.get("torch.compiler")
-    if compiler is not None and hasattr(compiler, "is_compiling") and compiler.is_compiling():
-        return None
-    return listening
+    return None if _is_being_compiled() else listening
 
 
 def step(samples: int | None = None) -> None:
@@ -58,5 +59,14 @@ class label:
             with label(self._name):
                 return function(*arguments, **keywords)
 
-        mark(labelled, Role.GATEWAY)
+        if _is_being_compiled():
+            return labelled
+        if isinstance(code := getattr(function, "__code__", None), CodeType):
+            labelled.__code__ = _own_copy(labelled.__code__, code)
         return functools.wraps(function)(labelled)
+
+
+@functools.lru_cache(maxsize=4096)
+def _own_copy(wrapper: CodeType, wrapped: CodeType) -> CodeType:
+    """torch.compile caches by code, so with one for all it would take each for a recompilation."""
+    return wrapper.replace(co_name=wrapped.co_name)

@@ -71,8 +71,7 @@ class MemoryProbe(Probe):
         self._parameter_owners: dict[int, int] = {}
         self._polled_peaks: dict[int, int] = {}
         self._notes: dict[str, None] = {}
-        self._counts_host = library.start(recorder.core.whereabouts())
-        if self._counts_host:
+        if library.start(recorder.core.whereabouts()):
             with self._torch._C.DisableTorchFunction():
                 for tensor in recorder.core.instances(self._torch.Tensor):
                     library.adopt(tensor._cdata)
@@ -127,7 +126,7 @@ class MemoryProbe(Probe):
         peaks = [
             MemoryPeak("cpu" if device == _HOST else f"cuda:{device}", level, placed(node))
             for device, (level, node) in sorted(found.items(), reverse=True)
-            if (self._counts_host if device == _HOST else level)
+            if level
         ]
         return replace(profile, nodes=nodes, memory_peaks=peaks, notes=[*profile.notes, *notes])
 

@@ -92,7 +92,9 @@ def author_of(file: str) -> Author:
 def role_of(code: CodeType) -> Role:
     file = code.co_filename
     if is_hotstep(file):
-        runs_users_code = "/hotstep/timing/" in file
+        # A label's wrapper is known by name, since it is copied and torch.compile rewrites it.
+        is_label = code.co_qualname.startswith("label.__call__.<locals>.")
+        runs_users_code = is_label or "/hotstep/timing/" in file
         return _doors.get(code, Role.GATEWAY if runs_users_code else Role.HIDDEN)
     if file == "<frozen importlib._bootstrap>" and code.co_name == "_find_and_load":
         return Role.IMPORT

@@ -4,13 +4,14 @@ The graph is read as it stands. Installing saved_tensors_hooks instead would swi
 check for in-place changes, and torch.func refuses to run under them.
 """
 
-import functools
 import sys
 from collections.abc import Iterable, Iterator
 from types import FunctionType
 from typing import Any, NamedTuple
 
 _DEEPEST_NESTING = 4
+
+_attributes: dict[type, tuple[str, ...]] = {}  # by the type of a node of torch's own
 
 
 class Storage(NamedTuple):
@@ -57,7 +58,7 @@ class GraphReader:
             # A Python function's node does not tell its thread, so it has its consumer's.
             thread = library.thread_of(node) or found[node]
             saver = library.wrapped_node(node) or node
-            if _saved_attributes(type(saver)):
+            if self._saved_attributes(saver):
                 yield node._sequence_nr(), thread, saver
             try:
                 earlier = node.next_functions
@@ -69,7 +70,7 @@ class GraphReader:
                     waiting.append(other)
 
     def _of_node(self, node: Any) -> Iterator[tuple[int, int, bool]]:
-        for name in _saved_attributes(type(node)):
+        for name in self._saved_attributes(node):
             try:
                 saved = getattr(node, name)
             except RuntimeError:  # an earlier backward pass has freed it
@@ -135,7 +136,10 @@ class GraphReader:
                 return [tensor._indices(), tensor._values()]
         return None
 
-
-@functools.lru_cache(maxsize=1024)
-def _saved_attributes(kind: type) -> tuple[str, ...]:
-    return tuple(name for name in dir(kind) if name.startswith("_raw_saved_"))
+    @staticmethod
+    def _saved_attributes(node: Any) -> tuple[str, ...]:
+        if isinstance(node, sys.modules["torch"]._C._FunctionBase):
+            return ("_raw_saved_tensors",)
+        if (kind := type(node)) not in _attributes:
+            _attributes[kind] = tuple(name for name in dir(kind) if name.startswith("_raw_saved_"))
+        return _attributes[kind]

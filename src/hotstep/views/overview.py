@@ -95,7 +95,8 @@ def _compiling(compiled: list[Row]) -> Iterator[str]:
     for (function, file, line), times in places.most_common(2):
         reason = [r["reason"] for r in again if (r["file"], r["line"]) == (file, line)][-1]
         yield (
-            f"{function} ({place(file, line)}) was recompiled {counted(times, 'time')},"
+            f"{function}{f' ({place(file, line)})' if file else ''} was recompiled"
+            f" {counted(times, 'time')},"
             f" last because: {reason.strip().partition(chr(10))[0][:200]}"
         )
 

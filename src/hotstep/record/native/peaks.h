@@ -31,6 +31,12 @@ struct Peak {
 
 struct DevicePeak : Peak {
   int64_t allocators_peak = -1;  // at the last look
+
+  // The allocator's own peak tells of this operator only if it has moved.
+  void look(int64_t current, int64_t peak, const void* operator_identity) {
+    int64_t before = std::exchange(allocators_peak, peak);
+    offer(before >= 0 && before != peak ? peak : current, operator_identity);
+  }
 };
 
 struct Tally {
@@ -115,13 +121,20 @@ inline void look_at_device(const at::RecordFunction& function, at::ObserverConte
   try {
     auto* allocator = dynamic_cast<c10::DeviceAllocator*>(c10::GetAllocator(c10::kCUDA));
     if (!allocator || !allocator->initialized()) return;
-    c10::DeviceIndex device = c10::impl::getDeviceGuardImpl(c10::kCUDA)->getDevice().index();
-    auto bytes = allocator->getDeviceStats(device).allocated_bytes[0];
-    std::lock_guard lock(g_tally->mutex);
-    DevicePeak& peak = g_tally->devices[device];
-    // The allocator's own peak tells of this operator only if it has moved.
-    int64_t before = std::exchange(peak.allocators_peak, bytes.peak);
-    peak.offer(before >= 0 && before != bytes.peak ? bytes.peak : bytes.current, &function);
+    // Most devices of a machine are another rank's, so those that hold nothing get a rare look.
+    constexpr unsigned kLooksBetweenSurveys = 256;
+    static thread_local unsigned looks = 0;
+    static std::atomic<uint64_t> in_use{0};
+    bool surveys = !in_use || looks++ % kLooksBetweenSurveys == 0;
+    int devices = std::min<int>(64, c10::impl::getDeviceGuardImpl(c10::kCUDA)->deviceCount());
+    for (int device = 0; device < devices; device++) {
+      if (!surveys && !(in_use >> device & 1)) continue;
+      auto bytes = allocator->getDeviceStats(device).allocated_bytes[0];
+      if (!bytes.peak) continue;
+      in_use |= uint64_t{1} << device;
+      std::lock_guard lock(g_tally->mutex);
+      g_tally->devices[device].look(bytes.current, bytes.peak, &function);
+    }
   } catch (const std::exception&) {
     // An allocator without statistics has no peak.
   }
@@ -131,6 +144,10 @@ inline void watch_device(bool on) {
   static at::CallbackHandle handle = 0;
   if (on && !handle) handle = at::addGlobalCallback(at::RecordFunctionCallback(nullptr, look_at_device));
   if (!handle) return;
+  if (!on) {
+    std::lock_guard lock(g_tally->mutex);
+    for (auto& device : g_tally->devices) device.second.allocators_peak = -1;
+  }
   on ? at::reenableCallback(handle) : at::disableCallback(handle);
   at::getStepCallbacksUnlessEmpty(at::RecordScope::FUNCTION);  // as switch_callback, for forks
 }

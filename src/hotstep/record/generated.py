@@ -1,7 +1,7 @@
-"""Tells the modules that torch.compile makes to hold its graphs from the program's own."""
+"""Tells what torch.compile has made, such as the modules of its graphs, from the program's own."""
 
 import sys
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
 from hotstep.record.roles import Author, author_of
@@ -31,3 +31,11 @@ def is_generated(module: Any) -> bool:
             return True
         frame = frame.f_back
     return False
+
+
+def is_compiled_step(wrapper: CodeType) -> bool:
+    """Whether dynamo has rewritten, or at least met, this wrapper of an optimizer's `step`."""
+    wrap = sys.modules["torch"].optim.Optimizer.profile_hook_step
+    if not any(wrapper is constant for constant in wrap.__code__.co_consts):
+        return True
+    return wrapper in getattr(sys.modules.get("torch._dynamo.convert_frame"), "input_codes", ())
