@@ -89,6 +89,7 @@ def test_a_cell_is_recorded_with_its_source_and_without_ipythons_frames(kernel):
     assert lines["In[1]", 5]["forward_ns"] >= 19e6
     tree = kernel.value("profile.tree().rows")
     assert [(row["name"], row["file"]) for row in tree if row["depth"] == 2] == [("<module>", cell)]
+    assert kernel.value("profile.stacks().frames")[0] == "<module>"
     assert kernel.value("loss.ndim") == 0
 
 

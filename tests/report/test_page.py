@@ -75,7 +75,7 @@ def test_a_module_leads_to_its_lines_and_operators_and_back(visit):
     page = visit(training(), "modules")
     page.get_by_role("link", name="head").click()
     lines, operators = page.locator(".parts tbody").all()
-    assert lines.inner_text().split("\t")[::2] == ["model.py:31", "7.00 ms"]
+    assert lines.locator("td").all_inner_texts()[:3] == ["model.py:31", "7.00 ms", "10.0 ms"]
     expect(operators.locator(".column-self_ns")).to_have_text(["10.0 ms", "6.00 ms", "1.00 ms"])
 
     lines.get_by_role("link").click()
@@ -83,7 +83,7 @@ def test_a_module_leads_to_its_lines_and_operators_and_back(visit):
     expect(page.locator("tr[aria-current] .source")).to_have_text("return x.relu() @ self.weight")
     page.locator(".parts").get_by_role("link", name="aten::mm").click()
     expect(page.locator("tr[aria-current] .column-self_ns")).to_have_text("10.0 ms")
-    expect(page.locator(".parts .column-place")).to_have_text(["model.py:31", "model.py:21"])
+    expect(page.locator(".parts td.column-place")).to_have_text(["model.py:31", "model.py:21"])
 
     page.go_back()
     expect(page.locator("tr[aria-current] .column-line")).to_have_text("31")
@@ -95,11 +95,11 @@ def test_a_finding_leads_to_its_line_and_its_module(visit, monkeypatch):
     plant_finding(monkeypatch, "dear-backward", "Why.", "How.", "model.py", 21, "Net.stem", 8e6)
     page = visit(training())
     finding = page.get_by_role("article")
-    for text in ("dear-backward", "Why.", "How.", "8.00 ms", "return x @ self.weight"):
+    for text in ("dear-backward", "Why.", "How.", "would save 8.00 ms", "return x @ self.weight"):
         expect(finding).to_contain_text(text)
     finding.get_by_role("link", name="model.py:21").click()
     expect(page.locator("tr[aria-current] .column-backward_ns")).to_have_text("12.0 ms")
-    expect(page.locator(".parts .column-name")).to_contain_text(["MmBackward0", "aten::mm"])
+    expect(page.locator(".parts td.column-name")).to_contain_text(["MmBackward0", "aten::mm"])
     page.go_back()
     finding.get_by_role("link", name="Net.stem").click()
     expect(page.locator("tr[aria-current] .column-path")).to_have_text("stem")
@@ -184,6 +184,8 @@ def test_against_colours_what_changed(visit):
         frame(page, name).locator("rect").get_attribute("fill") for name in ("head", "stem", "Net")
     )
     assert head != stem == net
+    fills = [each.get_attribute("fill") for each in frame(page, "aten::mm").locator("rect").all()]
+    assert sorted(fills) == sorted([head, stem]), "only the call under the head is slower"
     open_tab(page, "Changes")
     page.get_by_label("Compare by").select_option("operators")
     page.get_by_role("link", name="aten::mm").click()

@@ -54,6 +54,18 @@ def test_folded_stacks_are_drawn_by_samples(tabs, tmp_path):
     assert "total 100 (100.0%)" in tabs(tmp_path / "a.folded")["Flame graph"]
 
 
+def test_folded_stacks_are_compared_by_samples(visit, tmp_path):
+    before, after, page = (str(tmp_path / name) for name in ("a.folded", "b.folded", "out.html"))
+    (tmp_path / "a.folded").write_text("main;load 30\nmain;train 70\n")
+    (tmp_path / "b.folded").write_text("main;load 30\nmain;train 95\n")
+    assert main(["report", after, "--against", before, "-o", page]) == 0
+    page = visit(tmp_path / "out.html", "functions")
+    assert page.locator("[data-tone=up] .column-change_samples").all_inner_texts() == ["+25"]
+    open_tab(page, "Flame graph")
+    page.locator("g[name=train]").click()
+    assert "own change +25" in page.locator(".details").inner_text()
+
+
 def test_a_folder_of_ranks_has_their_chart(visit, tmp_path):
     (tmp_path / "job").mkdir()
     for rank in range(2):

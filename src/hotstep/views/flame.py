@@ -40,6 +40,7 @@ class Flame:
     node: Indices  # one of the nodes that it merges; NONE for the first
     widths: list[Width]
     notes: list[str]
+    brief: bool
 
 
 def lacks(whose: Attribution) -> str | None:
@@ -53,7 +54,7 @@ def lacks(whose: Attribution) -> str | None:
 def flame(whose: Attribution, *, brief: bool) -> Flame:
     """`brief` gives the time of the frames inside torch and Python itself to their callers."""
     profile = whose.profile
-    shown = _shown(whose, brief)
+    shown = shown_nodes(whose, brief)
     entry, parent, node = _merge(whose, shown)
     counts = ~(whose.in_background & brief)
     depth = depths(parent)
@@ -72,12 +73,16 @@ def flame(whose: Attribution, *, brief: bool) -> Flame:
         notes.append("Frames inside torch and Python itself count as their caller's self time.")
     if (whose.nodes.self_ns[~counts] > 0).any():
         notes.append("Side threads that ran no operator are left out.")
+    if (shown & profile.is_kind(Kind.PROCESS, Kind.THREAD) & (profile.total_ns > 0)).any():
+        notes.append("Threads and processes are added up, though they ran at the same time.")
+    if len(profile.ranks) > 1:
+        notes.append(f"The {len(profile.ranks):,} ranks are added up.")
     share = np.max([width.total / (width.total[0] or 1) for width in widths], axis=0)
     kept, pruned = _prune(share, depth)
     place = np.full(len(parent) + 1, NONE, np.int32)  # the spare entry keeps NONE as NONE
     place[kept] = np.arange(len(kept))
     widths = [Width(w.title, w.unit, w.own[kept], w.total[kept], w.calls[kept]) for w in widths]
-    return Flame(place[parent[kept]], node[kept], widths, [*pruned, *notes])
+    return Flame(place[parent[kept]], node[kept], widths, [*pruned, *notes], brief)
 
 
 def _measures(whose: Attribution) -> list[tuple[str, Unit, Measures, Measures]]:
@@ -94,15 +99,15 @@ def _measures(whose: Attribution) -> list[tuple[str, Unit, Measures, Measures]]:
     return [each for each in measures if is_measured(each[2]) and np.nansum(each[2]) > 0]
 
 
-def _shown(whose: Attribution, brief: bool) -> Mask:
+def shown_nodes(whose: Attribution, brief: bool) -> Mask:
     profile, nodes = whose.profile, whose.nodes
     shown = np.ones(len(nodes), bool)
     if brief:
         called_by_own = nodes.of_parent(whose.is_own, False)
         shown = ~profile.is_kind(*FUNCTION_KINDS) | whose.is_own | called_by_own
-    for kind in (Kind.PROCESS, Kind.THREAD):  # the only one of either says nothing
-        headings = profile.is_kind(kind)
-        if (headings & ~(whose.in_background & brief)).sum() == 1:
+    threads = profile.is_kind(Kind.THREAD) & ~(whose.in_background & brief)
+    for headings in (profile.is_kind(Kind.PROCESS), threads):
+        if headings.sum() == 1:  # the only one of its kind says nothing
             shown &= ~headings
     return shown
 

@@ -4,15 +4,14 @@ import base64
 import hashlib
 import json
 import re
-from collections.abc import Mapping
 from dataclasses import replace
 from html import escape
 from importlib.resources import files
 
 from hotstep import render, views
 from hotstep.model.profile import Profile
-from hotstep.model.table import Table
 from hotstep.render.cells import printable
+from hotstep.render.report.changes import Changes
 from hotstep.render.report.content import content
 from hotstep.version import __version__
 
@@ -21,13 +20,12 @@ _SCRIPTS = ("elements", "units", "cells", "table", "bars", "flame", "blocks", "m
 _STYLES = ("colours", "layout", "table", "flame")
 
 
-def page(profile: Profile, changes: Mapping[str, Table] | None = None) -> str:
-    """`changes` holds a diff for each view that the profile can be compared by."""
+def page(profile: Profile, changes: Changes | None = None) -> str:
     summary = views.view(profile, "summary")
     library = _read("vendor", "charts.min.js")
     script = "\n".join(_read("page", f"{name}.js") for name in _SCRIPTS)
     style = "\n".join(_read("page", f"{name}.css") for name in _STYLES)
-    data = content(profile, summary, changes or {})
+    data = content(profile, summary, changes)
     text = json.dumps(data, separators=(",", ":"), ensure_ascii=False, allow_nan=False)
     fields = {
         "policy": (

@@ -1,14 +1,21 @@
 """Puts a diff's verdicts on the rows and frames that they are about."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from hotstep.model.frames import DEVICE_KINDS, Frame, Kind
+from hotstep.errors import HotstepError
+from hotstep.model.frames import Kind
+from hotstep.model.profile import Profile
 from hotstep.model.table import Column, Row, Table
 from hotstep.render.report.packing import TONE
-from hotstep.views.attribution import EVENT_KINDS
-from hotstep.views.grouping import describe
+from hotstep.views.attribution import Attribution
+from hotstep.views.diff import diff
+from hotstep.views.diff.aspects import ASPECTS
+from hotstep.views.flame import Flame
+from hotstep.views.flame_changes import frame_changes
+from hotstep.views.grouping import process_name
 
 _KEYS = {
     "modules": ("path",),
@@ -19,32 +26,38 @@ _KEYS = {
 }
 _SHOWN = (
     *("path", "name", "file", "line", "source", "process", "before_ns", "after_ns", "change_ns"),
-    *("before_calls", "after_calls", "before_device_ns", "after_device_ns"),
-    *("verdict", "cause", "moved_from"),
+    *("before_samples", "after_samples", "change_samples", "verdict"),
+    *("before_calls", "after_calls", "before_device_ns", "after_device_ns", "cause", "moved_from"),
 )
 # With no measure of noise, a row is tinted if it moved by this much of itself and of the whole.
 _OF_THE_ROW, _OF_THE_WHOLE = 0.1, 0.01
 
 
 class Changes:
-    def __init__(self, diffs: Mapping[str, Table]) -> None:
-        self.tables = {view: _toned(table) for view, table in diffs.items()}
+    """Each side is one profile, or ranks or repeats. `name` is what an error calls `before`."""
+
+    def __init__(self, before: Sequence[Profile], after: Sequence[Profile], name: str) -> None:
+        self._sides = before, after
+        first = diff(before, after, names=(name, "this profile"))
+        diffs = {first.beside["by"]: first}
+        for view in ASPECTS:
+            if view not in diffs:
+                with suppress(HotstepError):  # one side lacks this view
+                    diffs[view] = diff(before, after, view)
+        if any(column.key == "change_samples" for column in first.columns):
+            self._measure, self.column = "samples", Column("change_samples", "count", "own change")
+            self._whole = sum(row["before_samples"] or 0 for row in first.rows)
+        else:
+            heading = "own change" + " a step" * first.beside["overall"]["per_step"]
+            self._measure, self.column = "ns", Column("change_ns", "ns", heading)
+            self._whole = first.beside["overall"]["before_ns"] or 0
+        self.tables = {view: self._toned(table) for view, table in diffs.items()}
         self._rows = {
-            (view, *_key(view, row)): row
+            _key(view, row): row
             for view, table in self.tables.items()
             for row in table.rows
             if row["verdict"] != "removed"
         }
-        per_step = any(table.beside["overall"]["per_step"] for table in diffs.values())
-        self.heading = "own change" + " a step" * per_step
-
-    def of_row(self, view: str, row: Row) -> Row | None:
-        return self._rows.get((view, *_key(view, row))) if view in self.tables else None
-
-    def of_frame(self, frame: Frame, process: str | None) -> Row | None:
-        views = {Kind.MODULE: "modules"} | dict.fromkeys(EVENT_KINDS, "ops")
-        view = (views | dict.fromkeys(DEVICE_KINDS, "kernels")).get(frame.kind, "functions")
-        return self.of_row(view, describe(frame) | {"path": frame.name, "process": process})
 
     def marked(self, table: Table) -> Table:
         """The table of a view, with each row's change beside it."""
@@ -52,29 +65,40 @@ class Changes:
             return table
         rows = []
         for row in table.rows:
-            change = self.of_row(table.view, row) or {}
-            rows.append(row | {key: change.get(key) for key in ("change_ns", "verdict", TONE)})
+            change = self._rows.get(_key(table.view, row), {})
+            rows.append(row | {key: change.get(key) for key in (self.column.key, "verdict", TONE)})
         columns = list(table.columns)
         first = next(i for i, column in enumerate(columns) if column.unit in ("count", "ns"))
-        columns[first:first] = [Column("change_ns", "ns", self.heading), Column("verdict")]
+        columns[first:first] = [self.column, Column("verdict")]
         return replace(table, columns=columns, rows=rows)
+
+    def of_frames(self, whose: Attribution, graph: Flame) -> list[tuple[str | None, int | None]]:
+        """Each frame's tone and change. A module has no time of its own, and takes its row's."""
+        if any(profile.flat for profile in self._sides[0]):
+            return [(None, None)] * len(graph.node)
+        rows, found = frame_changes(*self._sides, whose, graph), []
+        for entry, node in enumerate(graph.node.tolist()):
+            row = rows.get(entry)
+            if entry and (frame := whose.profile.frame_of(node)).kind == Kind.MODULE:
+                module = {"path": frame.name, "process": process_name(whose, whose.worker[node])}
+                row = self._rows.get(_key("modules", module))
+            found.append((self._tone(row, "ns"), row["change_ns"]) if row else (None, None))
+        return found
+
+    def _toned(self, table: Table) -> Table:
+        known = {column.key: column for column in table.columns}
+        rows = [row | {TONE: self._tone(row, self._measure)} for row in table.rows]
+        return replace(table, columns=[known[key] for key in _SHOWN if key in known], rows=rows)
+
+    def _tone(self, row: Row, measure: str) -> str | None:
+        verdict, change = row["verdict"], row[f"change_{measure}"] or 0
+        if verdict != "unknown":
+            return None if verdict == "same" else str(verdict)
+        before = row[f"before_{measure}"] or 0
+        if abs(change) <= max(_OF_THE_ROW * before, _OF_THE_WHOLE * self._whole):
+            return None
+        return "up" if change > 0 else "down"
 
 
 def _key(view: str, row: Row) -> tuple[Any, ...]:
-    return tuple(row.get(key) for key in (*_KEYS[view], "process"))
-
-
-def _toned(table: Table) -> Table:
-    whole_ns = table.beside["overall"]["before_ns"] or 0
-    known = {column.key: column for column in table.columns}
-    rows = [row | {TONE: _tone(row, whole_ns)} for row in table.rows]
-    return replace(table, columns=[known[key] for key in _SHOWN if key in known], rows=rows)
-
-
-def _tone(row: Row, whole_ns: int) -> str | None:
-    verdict, change_ns = row["verdict"], row["change_ns"] or 0
-    if verdict != "unknown":
-        return None if verdict == "same" else str(verdict)
-    if abs(change_ns) <= max(_OF_THE_ROW * (row["before_ns"] or 0), _OF_THE_WHOLE * whole_ns):
-        return None
-    return "up" if change_ns > 0 else "down"
+    return view, *(row.get(key) for key in (*_KEYS[view], "process"))

@@ -16,9 +16,9 @@ from hotstep.model.frames import (
 from hotstep.model.table import Column, Table
 from hotstep.model.units import duration
 from hotstep.render.report.changes import Changes
-from hotstep.render.report.packing import TONE, Block, Packer, sentences
+from hotstep.render.report.packing import Block, Packer, sentences
 from hotstep.render.report.routes import Routes
-from hotstep.views.attribution import EVENT_KINDS, Attribution
+from hotstep.views.attribution import Attribution
 from hotstep.views.flame import Flame, flame
 from hotstep.views.grouping import describe, process_name
 from hotstep.views.rows import plain
@@ -71,7 +71,9 @@ def _bars(title: str, axis: str, labels: list[str], series: dict[str, list[Any]]
     return {"type": "bars", "title": title, "axis": axis, "labels": labels, "series": series}
 
 
-def flame_chart(whose: Attribution, packer: Packer, routes: Routes, changes: Changes) -> Block:
+def flame_chart(
+    whose: Attribution, packer: Packer, routes: Routes, changes: Changes | None
+) -> Block:
     graphs = {"Every frame": flame(whose, brief=False)}
     if whose.profile.is_kind(*OPERATOR_KINDS).any():
         brief = flame(whose, brief=True)
@@ -85,27 +87,28 @@ def flame_chart(whose: Attribution, packer: Packer, routes: Routes, changes: Cha
         key = int(whose.nodes.frame[node]), int(whose.worker[node]), in_backward
         if key not in known:
             frame, process = whose.profile.frame_of(node), process_name(whose, key[1])
-            row = describe(frame) | {"path": frame.name, "process": process}
-            view = {Kind.MODULE: "modules"} | dict.fromkeys(EVENT_KINDS, "ops")
-            change = changes.of_frame(frame, process) or {}
+            row = describe(frame) | {"kind": Kind(frame.kind).name.lower(), "process": process}
             texts = (
                 frame.name,
                 _label(frame),
                 packer.place(row),
                 _family(frame, bool(whose.is_own[node]), in_backward),
-                routes.find(view.get(frame.kind, "lines"), row),
-                change.get(TONE),
+                routes.find("tree", row),
             )
             known[key] = len(frames)
-            frames.append([*map(packer.text, texts), change.get("change_ns")])
+            frames.append(list(map(packer.text, texts)))
         return known[key]
 
-    frames.append([*[packer.text("all")] * 2, 0, packer.text("other"), 0, 0, None])
-    packed = [
+    frames.append([*[packer.text("all")] * 2, 0, packer.text("other"), 0])
+    packed: list[Block] = [
         {"title": title, "frame": [0, *map(frame_of, graph.node[1:].tolist())], **_graph(graph)}
         for title, graph in graphs.items()
     ]
-    change = changes.heading if changes.tables else None
+    if changes:
+        for block, graph in zip(packed, graphs.values(), strict=True):
+            tones, block["change"] = zip(*changes.of_frames(whose, graph), strict=True)
+            block["tone"] = list(map(packer.text, tones))
+    change = changes and vars(changes.column)
     return {"type": "flame", "frames": frames, "graphs": packed, "change": change}
 
 

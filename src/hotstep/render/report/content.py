@@ -1,6 +1,5 @@
 """The page's tabs. Each is a list of blocks, or the reason that the profile has nothing for it."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -17,6 +16,8 @@ from hotstep.render.report.trimming import trimmed
 from hotstep.views import flame, parts
 from hotstep.views.attribution import Attribution
 from hotstep.views.source import standing_notes
+from hotstep.views.steady import steady_nodes
+from hotstep.views.summary import saving_in_words
 
 # A view that is not named here follows these, as a plain table.
 _TITLES = {
@@ -31,16 +32,17 @@ _NAMES = {"ops": "operators"}
 _LEADING_CHANGES = 5
 
 
-def content(profile: Profile, summary: Table, diffs: Mapping[str, Table]) -> dict[str, Any]:
-    return _Content(profile, summary, diffs).build()
+def content(profile: Profile, summary: Table, changes: Changes | None) -> dict[str, Any]:
+    return _Content(profile, summary, changes).build()
 
 
 class _Content:
-    def __init__(self, profile: Profile, summary: Table, diffs: Mapping[str, Table]) -> None:
+    def __init__(self, profile: Profile, summary: Table, changes: Changes | None) -> None:
         self._profile, self._whose, self._summary = profile, Attribution(profile), summary
+        self._changes, self._diffs = changes, changes.tables if changes else {}
         files = [frame.file for frame in profile.frames]
-        files += [row.get("file") or "" for table in diffs.values() for row in table.rows]
-        self._packer, self._changes = Packer(files), Changes(diffs)
+        files += [row.get("file") or "" for table in self._diffs.values() for row in table.rows]
+        self._packer = Packer(files)
         self._routes = Routes(self._packer)
         self._missing = {name: views.why_missing(self._whose, name) for name in views.VIEWS}
         self._missing["flame"] = flame.lacks(self._whose)
@@ -61,7 +63,7 @@ class _Content:
 
     def build(self) -> dict[str, Any]:
         titles = _TITLES | {name: name.capitalize() for name in views.VIEWS if name not in _TITLES}
-        if not self._changes.tables:
+        if not self._diffs:
             del titles["changes"]
         tabs = [{"name": name, "title": title, **self._tab(name)} for name, title in titles.items()]
         return {"tabs": tabs, "parts": self._parts(), "texts": self._packer.texts}
@@ -86,7 +88,8 @@ class _Content:
             rows = _nested(self._profile, rows)
         elif table.view == "ranks":
             rows = [row | {TONE: "slower" * row["straggler"]} for row in rows]
-        return self._changes.marked(trimmed(replace(table, columns=columns, rows=rows)))
+        table = trimmed(replace(table, columns=columns, rows=rows))
+        return self._changes.marked(table) if self._changes else table
 
     def _table(self, table: Table, view: str | None = None, **options: Any) -> Block:
         """With a link from each row to the module, line or operator that it names."""
@@ -100,7 +103,7 @@ class _Content:
     def _summary_tab(self) -> list[Block]:
         summary, run = self._summary, self._profile.run
         blocks = [prose(summary.lead), self._findings()]
-        for view, table in list(self._changes.tables.items())[:1]:
+        for view, table in list(self._diffs.items())[:1]:
             rows = [row for row in table.rows if row[TONE]][:_LEADING_CHANGES]
             leading = replace(table, rows=rows, notes=[], title="What changed")
             blocks += [self._table(leading, view, small=True, lead=prose(table.lead))]
@@ -116,6 +119,7 @@ class _Content:
 
     def _findings(self) -> Block:
         packer, items = self._packer, []
+        steps = steady_nodes(self._profile).steps
         for row in self._summary.rows:
             links = [
                 (packer.place(row), self._routes.find("lines", row)),
@@ -127,8 +131,7 @@ class _Content:
             item = {key: printable(row[key]) for key in ("kind", "message", "advice")}
             item["source"] = printable(source.strip().expandtabs(4))
             linked = [[packer.text(name), packer.text(route)] for name, route in links if name]
-            saving = {"saving": row["saving_ns"], "percent": row["saving_percent"]}
-            items.append({**item, **saving, "links": linked})
+            items.append({**item, "saving": saving_in_words(row, steps), "links": linked})
         return {"type": "findings", "items": items}
 
     def _changes_tab(self) -> list[Block]:
@@ -137,7 +140,7 @@ class _Content:
                 "title": _NAMES.get(view, view),
                 "blocks": [prose(table.lead), self._table(trimmed(table), view)],
             }
-            for view, table in self._changes.tables.items()
+            for view, table in self._diffs.items()
         ]
         return [{"type": "choice", "label": "Compare by", "choices": choices}]
 

@@ -6,6 +6,7 @@ from hotstep.model.profile import Profile
 from hotstep.model.table import HEADING, Column, Row, Table
 
 _BESIDE = ("change_ns", "verdict", "ops", "forward_ns", "backward_ns", "device_ns")
+_OPENINGS = ("def ", "async def ", "class ", "@")
 _CONTEXT = 30  # lines above one that has times
 
 
@@ -40,8 +41,10 @@ def _rows(file: str, source: dict[int, str], timed: dict[int, list[Row]]) -> lis
     function = None
     for stretch in stretches:
         named = next((row["function"] for line in stretch for row in timed.get(line, ())), None)
-        if named and named != function and source:
-            rows.append({HEADING: (function := named)})
+        says_so = source.get(stretch[0], "").lstrip().startswith(_OPENINGS)
+        if source and named not in (None, function, "<module>") and not says_so:
+            rows.append({HEADING: named})
+        function = named
         for line in stretch:
             for row in timed.get(line) or [{"file": file, "line": line}]:
                 rows.append(row | {"source": source.get(line, row.get("function"))})

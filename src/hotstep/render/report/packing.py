@@ -19,6 +19,7 @@ MORE = "_more"  # how many cheaper parts of that are left out
 
 _TEXTS = {"route": ROUTE, "tone": TONE, "short": SHORT, "owner": OWNER, "heading": HEADING}
 _COUNTS = {"indent": INDENT, "more": MORE}
+_LONG = ("place", "function", "source", "shapes", "process")
 _PLACE = re.compile(r"(.*\D):([1-9][0-9]{0,8})")
 _LONGEST_TEXT = 1000  # a templated kernel's name can run to pages
 
@@ -53,6 +54,8 @@ class Packer:
         """A number stays a number, and any other cell is the index of its text."""
         table = self._with_places(table)
         columns, rows = filled_columns(table), table.rows
+        if not options.get("listing"):  # long texts come last, so that the numbers stay in view
+            columns[1:] = sorted(columns[1:], key=lambda column: column.key in _LONG)
         block: Block = {
             "type": "table",
             "title": printable(table.title),

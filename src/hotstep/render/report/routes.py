@@ -2,6 +2,9 @@
 
 from hotstep.model.table import Row
 from hotstep.render.report.packing import Packer
+from hotstep.views.attribution import EVENT_KINDS
+
+_VIEW_OF_KIND = {"module": "modules"} | {kind.name.lower(): "ops" for kind in EVENT_KINDS}
 
 
 class Routes:
@@ -26,6 +29,8 @@ class Routes:
         return route if route and self._known.get(route) == route else None
 
     def _route(self, view: str, row: Row) -> str | None:
+        if view == "tree":
+            view, row = _VIEW_OF_KIND.get(row["kind"], "lines"), row | {"path": row["name"]}
         if view in ("modules", "ops"):
             tab, name = view, row.get("path" if view == "modules" else "name")
         else:

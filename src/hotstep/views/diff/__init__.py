@@ -9,7 +9,7 @@ from hotstep.model.profile import Profile
 from hotstep.model.table import Table
 from hotstep.views.attribution import Attribution
 from hotstep.views.diff import comparability, sample_counts
-from hotstep.views.diff.aspects import ASPECTS
+from hotstep.views.diff.aspects import ASPECTS, Aspect
 from hotstep.views.diff.changes import changes
 from hotstep.views.diff.run_times import run_times, steps_compared
 from hotstep.views.diff.screen import screen
@@ -38,10 +38,7 @@ def diff(
         by, table = "functions", sample_counts.count_changes(before, after)
     else:
         sides = [[Attribution(profile) for profile in side] for side in (before, after)]
-        aspect = ASPECTS[by := _choose(by, sides, names)]
-        times = partial(run_times, per_step=per_step, on_device=aspect.on_device)
-        old, new = (measure([times(whose) for whose in side], aspect.group) for side in sides)
-        table = changes(old, new, aspect, per_step)
+        table = _changes(sides, ASPECTS[by := _choose(by, sides, names)])
     table.beside = {"by": by, **table.beside}
     table.run = run_facts(after[0]) | {"before": run_facts(before[0])}
     table.notes = [
@@ -56,6 +53,18 @@ def diff(
     else:
         table.screen = screen(table, ASPECTS[by].keys, limit)
     return table
+
+
+def diff_by(before: Sequence[Profile], after: Sequence[Profile], aspect: Aspect) -> Table:
+    """The rows and verdicts for a grouping that is none of ASPECTS."""
+    return _changes([list(map(Attribution, _repeats(side))) for side in (before, after)], aspect)
+
+
+def _changes(sides: list[list[Attribution]], aspect: Aspect) -> Table:
+    per_step = all(steps_compared(whose.profile) for side in sides for whose in side)
+    times = partial(run_times, per_step=per_step, on_device=aspect.on_device)
+    old, new = (measure([times(whose) for whose in side], aspect.group) for side in sides)
+    return changes(old, new, aspect, per_step)
 
 
 def check_name(by: str | None) -> None:

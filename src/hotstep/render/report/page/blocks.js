@@ -41,18 +41,16 @@ class Choice {
   }
 }
 
-function findingElement({ kind, message, advice, source, saving, percent, links }) {
+function findingElement({ kind, message, advice, source, saving, links }) {
   const places = links.map(([name, route]) =>
     route ? link(texts[route], texts[name]) : element("span", {}, texts[name]),
   );
-  const share = percent === null ? "" : ` (${fixed(percent, 0)}%)`;
-  const saves = saving !== null && `saves about ${duration(saving)}${share}`;
   const caption = element(
     "div",
     { class: "caption" },
     element("h3", {}, kind),
     element("span", { class: "places" }, places),
-    saves && element("span", { class: "saving" }, saves),
+    saving && element("span", { class: "saving" }, `would save ${saving}`),
   );
   return element(
     "article",

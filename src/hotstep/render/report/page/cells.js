@@ -16,7 +16,7 @@ const isNumber = (column) => column.unit in UNITS;
 function cellText(column, value) {
   if (!isNumber(column)) return texts[value];
   if (typeof value !== "number") return value ?? "-";
-  return column.key === "change_ns" ? signed(value) : UNITS[column.unit](value);
+  return (column.key.startsWith("change_") && value > 0 ? "+" : "") + UNITS[column.unit](value);
 }
 
 function highlighted(source) {

@@ -16,9 +16,9 @@ class Flame {
   constructor(block) {
     Object.assign(this, { block, graph: block.graphs[0], width: 0, term: "" });
     this.frames = block.frames.map((frame) => {
-      const [name, label, place, family, route, tone] = frame.slice(0, -1).map((at) => texts[at]);
+      const [name, label, place, family, route] = frame.map((at) => texts[at]);
       const words = `${name}\n${place}`.toLowerCase();
-      return { name, label, place, family, route, tone, words, change: frame.at(-1) };
+      return { name, label, place, family, route, words };
     });
     this.canvas = element("div", {
       class: "flame",
@@ -50,13 +50,15 @@ class Flame {
   }
 
   legend() {
-    const has = (key, value) => this.frames.some((frame) => frame[key] === value);
-    if (!this.block.change) {
-      const families = FAMILIES.filter((family) => has("family", family));
+    const { change, graphs } = this.block;
+    if (!change) {
+      const families = FAMILIES.filter((each) => this.frames.some(({ family }) => family === each));
       return legend(families.map((family) => [family, `frame ${family}`]));
     }
-    const tones = Object.entries(TONES).filter(([tone]) => has("tone", tone));
-    return legend([...tones.map(([t, label]) => [label, `frame ${t}`]), ["same", "frame other"]]);
+    const used = new Set(graphs.flatMap((graph) => graph.tone.map((text) => texts[text])));
+    const tones = Object.keys(TONES).filter((tone) => used.has(tone));
+    const entries = tones.map((tone) => [TONES[tone], `frame ${tone}`]);
+    return legend([...entries, ["no clear change", "frame other"]]);
   }
 
   paint() {
@@ -99,7 +101,7 @@ class Flame {
       .onClick((node) => this.moveTo((this.zoomed = node)));
     const selection = libraries.select(this.canvas).datum(nodes[0]).call(this.chart);
     this.moveTo((this.zoomed = selection.datum()));
-    const coloured = "A frame has the colour of its function, module or operator as a whole.";
+    const coloured = "The colour is of a frame's self time, or of a module's forward and backward.";
     const said = [...notes, ...(this.block.change ? [coloured] : []), FLAME_HELP];
     this.notes.replaceChildren(paragraphs(said, "notes"));
     if (this.term) this.search(this.term);
@@ -107,8 +109,8 @@ class Flame {
 
   colourOf(node) {
     if (this.term) return this.colours[node.highlight ? "match" : "unmatched"];
-    const { family, tone } = node.data.frame;
-    return this.colours[this.block.change ? tone || "other" : family];
+    const { at, frame } = node.data;
+    return this.colours[this.block.change ? texts[this.graph.tone[at]] || "other" : frame.family];
   }
 
   search(term) {
@@ -129,12 +131,14 @@ class Flame {
   describe(node) {
     const { at, frame } = node.data;
     const { own, total, calls, unit } = this.measure;
+    const column = this.block.change;
+    const change = this.graph.change?.[at] ?? null;
     const facts = [
       `total ${this.amount(total[at])}`,
       `self ${UNITS[unit](own[at])}`,
       calls[at] && `${UNITS.count(calls[at])} ${calls[at] === 1 ? "call" : "calls"}`,
-      frame.change !== null && `${this.block.change} ${signed(frame.change)}`,
-      frame.tone && TONES[frame.tone],
+      change !== null && `${column.heading} ${cellText(column, change)}`,
+      column && TONES[texts[this.graph.tone[at]]],
       frame.place,
     ];
     const name = element("strong", {}, frame.route ? link(frame.route, frame.name) : frame.name);

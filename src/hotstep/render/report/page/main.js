@@ -26,6 +26,7 @@ function show(route) {
   if (!row || (arriving && route === tab.name)) return;
   focusOn(row);
   if (arriving) row.scrollIntoView({ block: "center", inline: "start" });
+  if (arriving && getComputedStyle(row.closest(".scroll")).maxHeight !== "none") scrollTo(0, 0);
   for (const part of [row.nextElementSibling, row]) part?.scrollIntoView({ block: "nearest" });
 }
 

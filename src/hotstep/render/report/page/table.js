@@ -36,9 +36,9 @@ class Table {
   }
 
   heading(column, at, sortable) {
-    const kind = isNumber(column) ? "figure" : null;
+    const kind = isNumber(column) ? "figure" : "words";
     const name = sortable ? button({ click: () => this.sort(at) }, column.heading) : column.heading;
-    return element("th", { scope: "col", class: kind }, name);
+    return element("th", { scope: "col", class: `${kind} column-${column.key}` }, name);
   }
 
   // Measures go downwards first and names upwards. A third click restores the view's own order.
@@ -125,7 +125,15 @@ class Table {
     if (block.indent && this.isTree) this.nest(named, row);
     const tone = texts[block.tone?.[row] ?? 0] || null;
     const current = row === this.open ? "true" : null;
-    return element("tr", { "data-tone": tone, "aria-current": current }, cells);
+    const gap = block.listing && this.followsGap(row) ? "gap" : null;
+    return element("tr", { class: gap, "data-tone": tone, "aria-current": current }, cells);
+  }
+
+  // Whether lines of the source are left out above this one.
+  followsGap(row) {
+    const at = this.block.columns.findIndex((column) => column.key === "line");
+    const above = this.block.rows[row - 1]?.[at];
+    return Boolean(above) && this.block.rows[row][at] > above + 1;
   }
 
   nest(cell, row) {

@@ -32,8 +32,6 @@ function duration(ns) {
   return ns ? scaled(ns, 1000, ["ns", "µs", "ms", "s"]) : "0";
 }
 
-const signed = (ns) => (ns > 0 ? "+" : "") + duration(ns);
-
 const UNITS = {
   number: (value) => (Number.isInteger(value) ? String(value) : threeDigits(value)),
   count: (value) => (Number.isInteger(value) ? fixed(value, 0) : threeDigits(value)),
