@@ -18,7 +18,7 @@ def main(healthy, steps=12):
     for _ in range(steps):
         state = torch.zeros(32, 256)
         for piece in split(embed(inputs)):
-            state = torch.tanh(piece + mix(state))
+            state = state + torch.tanh(piece + mix(state))
         optimizer.zero_grad()
         state.square().mean().backward()
         optimizer.step()

@@ -74,6 +74,8 @@ def build(whose: Attribution, options: Options) -> Table:
         over = "the whole recording"
         if span.steps:
             over = f"the {counted(span.steps, 'recorded step')} after warm-up"
+            if profile.run.evaluated and any(row["kind"] == "unused-graph" for row in table.rows):
+                over += " (for unused-graph, with evaluation)"
         table.notes.append(
             f"Savings are estimates over {over}" + ", and may overlap" * (savings > 1) + "."
         )

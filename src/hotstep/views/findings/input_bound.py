@@ -15,6 +15,8 @@ LEAST_SHARE = 0.1
 LEAST_NS_A_STEP = 1e6  # a batch from a worker costs nearly this much to receive
 LEAST_NS = 50e6  # without steps
 
+_WITH_WORKERS = "MultiProcessingDataLoaderIter"
+
 
 def find(span: Span) -> Iterator[Finding]:
     whose = span.whose
@@ -24,7 +26,7 @@ def find(span: Span) -> Iterator[Finding]:
     least = LEAST_NS_A_STEP * span.steps if span.steps else LEAST_NS
     if saving < max(LEAST_SHARE * span.wall_ns, least) or _one_stall(span, waiting, least):
         return
-    has_workers = span.named(lambda frame: "MultiProcessingDataLoaderIter" in frame.name).any()
+    has_workers = any(_WITH_WORKERS in frame.name for frame in span.profile.frames)
     work = _loader_work(span)
     place, ns = span.lines.dearest(work)
     message = f"Waiting for data takes {span.time(waiting)}."

@@ -7,8 +7,8 @@ _FOR = re.compile(r"\bfor\s+(.+?)\s+in\s+(.*)")
 _FURTHEST = 300
 
 
-def loop_header(source: dict[int, str], line: int) -> int | None:
-    """The line of the innermost loop or comprehension around `line`, if the source shows it."""
+def loop_header(source: dict[int, str], line: int, gaps: int = 0) -> int | None:
+    """The innermost loop or comprehension around `line`, with at most `gaps` lines missing."""
     text = source.get(line)
     if text is None:
         return None
@@ -17,7 +17,9 @@ def loop_header(source: dict[int, str], line: int) -> int | None:
     indent = _indent(text)
     for number in range(line - 1, max(line - _FURTHEST, 0), -1):
         if (text := source.get(number)) is None:
-            return None  # the line that is missing may be the one
+            if (gaps := gaps - 1) < 0:
+                return None  # the line that is missing may be the one
+            continue
         code = text.strip()
         if code and not code.startswith(("#", ")", "]")) and _indent(text) < indent:
             if _LOOP.match(code):

@@ -1,11 +1,12 @@
 """The stretch of a profile that findings judge, and that their savings cover."""
 
+import copy
 from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
 
-from hotstep.model.frames import Frame, Kind
+from hotstep.model.frames import Frame, Kind, Phase
 from hotstep.model.nodes import NONE, Mask, Measures
 from hotstep.model.units import counted, duration
 from hotstep.views.attribution import Attribution
@@ -47,6 +48,19 @@ class Span:
 
     def _overhead_ns(self) -> float:
         return float(np.nansum(self.nodes.overhead_ns[self.whose.in_main])) / self.ranks
+
+    def with_evaluation(self) -> "Span":
+        """Also the modules and operators that no step after warm-up ran."""
+        if not self.steps:
+            return self
+        whose, nodes, wider = self.whose, self.nodes, copy.copy(self)
+        computes = (whose.module_node != NONE) | whose.within_operator
+        in_steps = nodes.subtree_sums(self.calls + self.self_ns) > 0
+        outside = computes & ~in_steps & self.counts & (nodes.phase != Phase.DATA)
+        extra_ns = np.nan_to_num(nodes.self_ns) * outside / self.ranks
+        wider.self_ns, wider.wall_ns = self.self_ns + extra_ns, self.wall_ns + extra_ns.sum()
+        wider.calls = self.calls + np.nan_to_num(nodes.calls) * outside / self.ranks
+        return wider
 
     @property
     def has_calls(self) -> bool:

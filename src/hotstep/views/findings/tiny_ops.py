@@ -15,6 +15,7 @@ from hotstep.views.findings.span import Span
 
 LEAST_SHARE = 0.15
 LEAST_TURNS = 10
+LEAST_REPETITIONS = 50  # turns, of a loop that is not seen to go over data
 LEAST_OPERATORS, LEAST_OPERATORS_A_STEP = 1000, 50
 LEAST_ENTRIES = 5  # a loop that is entered less often is the program's main loop
 # Up to this much of a call's own time is the cost of calling. The rest is work, which a batch
@@ -81,12 +82,14 @@ def _loops(span: Span) -> tuple[Measures, dict[Place, list[int]]]:
     found: dict[Place, list[int]] = {}
     for entry in np.flatnonzero(turns >= LEAST_TURNS).tolist():
         if (lines.function[entry], runs[entry]) not in stepping:
-            found.setdefault(_loop_place(span, entry), []).append(entry)
-    return turns, {
-        place: entries
-        for place, entries in found.items()
-        if span.steps or entered[entries].max() >= LEAST_ENTRIES or _over_data(span, place, entries)
-    }
+            found.setdefault(_loop_place(span, entry, runs), []).append(entry)
+
+    def is_batchable(place: Place, entries: list[int]) -> bool:
+        is_main_loop = not span.steps and entered[entries].max() < LEAST_ENTRIES
+        is_long = turns[entries].max() >= LEAST_REPETITIONS
+        return (is_long and not is_main_loop) or _over_data(span, place, entries)
+
+    return turns, {place: body for place, body in found.items() if is_batchable(place, body)}
 
 
 def _runs(span: Span) -> Measures:
@@ -108,7 +111,7 @@ def _loop_owner(span: Span) -> Indices:
     return np.where(resumed, span.nodes.parent[function], function).astype(np.int32)
 
 
-def _loop_place(span: Span, entry: int) -> Place:
+def _loop_place(span: Span, entry: int, runs: Measures) -> Place:
     """The `for` line; failing that, the first line of the body that the profile knows of."""
     lines = span.lines
     frame, line = lines.frame(entry), int(lines.number[entry])
@@ -117,14 +120,18 @@ def _loop_place(span: Span, entry: int) -> Place:
     source = span.profile.sources.get(frame.file, {})
     if header := loop_header(source, line):
         return Place(frame.file, header)
-    runs = _runs(span)
     alike = (lines.function == lines.function[entry]) & (runs >= runs[entry] / 2)
-    return Place(frame.file, int(lines.number[alike & (runs <= runs[entry] * 2)].min()))
+    first = int(lines.number[alike & (runs <= runs[entry] * 2)].min())
+    return Place(frame.file, loop_header(source, first, gaps=2) or first)
 
 
 def _over_data(span: Span, place: Place, entries: list[int]) -> bool:
-    source = span.profile.sources.get(place.file or "", {})
-    header = source[place.line] if loop_header(source, place.line or 0) == place.line else None
+    source, line = span.profile.sources.get(place.file or "", {}), place.line or 0
+    if not source:  # a trace: a loop over a tensor takes it apart first
+        takes = span.named(lambda frame: frame.name == "aten::unbind") & (span.calls > 0)
+        line_of = span.lines.nearest(np.isin(span.lines.function, span.lines.function[entries]))
+        return bool((at(line_of, span.lines.of_node[takes]) != NONE).any())
+    header = source[line] if loop_header(source, line) == line else None
     body = [source.get(int(span.lines.number[entry]), "") for entry in entries]
     return goes_over_data(header, body)
 

@@ -14,13 +14,17 @@ from hotstep.views.findings.span import Span
 
 LEAST_SHARE = 0.1  # of the time, in the calls that build the graph
 LEAST_NODES = 100
-NODE_NS = 1_200  # to make a node, save its inputs and free both
+NODE_NS = 700  # to make a node, save its inputs and free both
+# An output that is kept cannot be reused, so the next operator writes to cold memory. That is a
+# share of an operator that mostly moves memory, and little beside one that mostly computes.
+COLD_SHARE, MOST_COLD_NS = 0.15, 20_000
 MOST_OF_CALLS = 0.5
 
 
 def find(span: Span) -> Iterator[Finding]:
     if not span.has_calls or not (span.nodes.graph_nodes > 0).any():
         return
+    span = span.with_evaluation()
     made, unused = _graph_nodes(span)
     if unused.sum() < LEAST_NODES:
         return
@@ -29,15 +33,17 @@ def find(span: Span) -> Iterator[Finding]:
         ns = span.self_ns[where & (span.whose.apart == NONE)].sum() * count / made[where].sum()
         if count < LEAST_NODES or span.of_host(ns) < LEAST_SHARE * span.wall_ns:
             continue
+        saving = count * NODE_NS + min(COLD_SHARE * ns, count * MOST_COLD_NS)
+        at_line = "" if line == NOWHERE else " here" if call == line else " here and nearby"
         what = "this" if call == line else f"the call at {place(*call)}"
         yield span.finding(
             "unused-graph",
-            f"No backward runs the {span.number(count, 'autograd nodes')} that are built"
-            f" {'here' if call == line else 'here and nearby'}, by calls that take {span.time(ns)}.",
+            f"Calls{at_line} take {span.time(ns)} and build {span.number(count, 'autograd nodes')}"
+            " that no recorded backward runs.",
             f"Run {what} under torch.no_grad(). That also frees the activations at once.",
             line,
             module=span.module_of(unused * where),
-            saving_ns=span.of_host(min(count * NODE_NS, MOST_OF_CALLS * ns)),
+            saving_ns=span.of_host(min(saving, MOST_OF_CALLS * ns)),
         )
 
 
@@ -81,7 +87,7 @@ def _causes(span: Span, made: Measures, unused: Measures) -> Iterator[tuple[Mask
     outermost = wasted & ~holds(lines.nearest(wasted) != NONE, lines.parent)
     function = at(lines.function, at(lines.nearest(outermost), lines.of_node))
     # A line that also builds a graph that is needed is no place for the remedy.
-    needed = {lines.place(entry) for entry in np.flatnonzero(lines.sum(made - unused) > 0)}
+    needed = {lines.place(int(entry)) for entry in np.flatnonzero(lines.sum(made - unused) > 0)}
     sizes = np.bincount(function + 1, unused)[1:]
     for node in np.argsort(-sizes)[:3].tolist():
         if sizes[node] < LEAST_NODES:

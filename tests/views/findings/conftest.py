@@ -1,0 +1,1 @@
+from tests.record.conftest import spend  # noqa: F401

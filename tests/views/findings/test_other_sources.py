@@ -1,0 +1,93 @@
+"""Findings on real traces, and on trees whose numbers are exact."""
+
+import numpy as np
+import pytest
+
+import hotstep
+from hotstep.model.run import Device
+from hotstep.model.steps import Steps
+from hotstep.views import view
+from hotstep.views.findings.loops import loop_header
+from tests.shared_files import CORPUS, needs_corpus
+from tests.trees import tree
+
+MS = 1_000_000
+# Every other profile of the corpus gets none.
+IN_THE_CORPUS = {
+    "kineto_2021_june_resnet50_memory.json.gz": [("device-sync", 44)],  # a pageable upload
+    "param_dlrm_8ranks": [("straggler", None), ("device-sync", None)],
+    "rtx3090_mixed_cats_no_kernels.json.gz": [("unused-graph", None)],  # forward only
+}
+
+
+def rows(profile):
+    return view(profile, "summary").rows
+
+
+@needs_corpus
+@pytest.mark.parametrize("folder", ["traces", "function_tables", "operator_tables", "stacks"])
+def test_the_corpus(folder):
+    for path in sorted((CORPUS / folder).iterdir()):
+        found = [(row["kind"], row["line"]) for row in hotstep.load(path).summary().rows]
+        assert found == IN_THE_CORPUS.get(path.name, []), path.name
+
+
+@pytest.mark.parametrize(("idle_ms", "saving_ms"), [(40, 30), (20, 20), (1, None)])
+def test_a_sync_costs_no_more_than_its_wait_or_the_idle_time(idle_ms, saving_ms):
+    text = f"""
+    train app.py:1 self={70 * MS}
+      op aten::item @7 calls=10
+        runtime cudaStreamSynchronize calls=10 self={30 * MS}
+    """
+    found = rows(tree(text, device=Device((100 - idle_ms) * MS, idle_ms * MS, 0)))
+    expected = [("device-sync", 7, saving_ms * MS)] if saving_ms else []
+    assert [(row["kind"], row["line"], row["saving_ns"]) for row in found] == expected
+
+
+def test_one_full_collection_is_no_finding():
+    text = f"""
+    train app.py:1 self={500 * MS}
+      gc gc @3 calls=50 self={MS}
+      gc gc @4 self={100 * MS}
+    """
+    assert rows(tree(text)) == []
+
+
+@pytest.mark.parametrize(
+    ("wall_ms", "creeps"),
+    [
+        (np.linspace(10, 30, 50), True),
+        (np.linspace(30, 10, 50), False),
+        (np.repeat([10, 30], 25), False),
+        (np.tile([10, 10, 10, 10, 90], 10), False),
+    ],
+)
+def test_a_jump_or_a_stall_is_no_creep(wall_ms, creeps):
+    found = rows(tree("op a self=1", steps=Steps.of(wall_ns=wall_ms * MS)))
+    assert [row["kind"] for row in found] == ["step-creep"] * creeps
+
+
+def test_a_loop_is_found_past_a_branch_but_not_past_a_gap():
+    source = dict(enumerate(["def f():", " for x in y:", "  if x:", "", "   g(x)", " h()"], 1))
+    assert (loop_header(source, 5), loop_header(source, 6)) == (2, None)
+    del source[3]
+    assert loop_header(source, 5) is None
+
+
+def test_findings_come_first_and_the_largest_leads():
+    text = f"""
+    train app.py:1 self={300 * MS}
+      gc gc @3 calls=100 self={200 * MS}
+      __next__ torch/utils/data/dataloader.py:1 @2 phase=data
+        read app.py:10
+          builtin sleep @11 self={500 * MS}
+    """
+    lines = str(hotstep.Profile(tree(text, title="app.py")).summary()).splitlines()
+    assert lines[3].split() == ["input-bound", "500", "ms", "(50%)", "app.py:11"]
+    assert any(line.startswith("garbage-collection  200 ms (20%)") for line in lines[4:])
+
+
+def test_no_findings_is_said_and_so_is_why_there_can_be_few():
+    assert "nothing that hotstep looks for" in view(tree("f a.py:1 self=5"), "summary").lead[0]
+    table = tree("f a.py:1 self=5 cumulative=5", flat=True, collector="cProfile table")
+    assert "which this source lacks" in view(table, "summary").lead[0]
