@@ -8,8 +8,8 @@ from collections.abc import Callable
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, TypeVar, cast, overload
 
-from hotstep.atomic import check_writable
 from hotstep.errors import HotstepError
+from hotstep.record.destination import Destination
 from hotstep.record.native_recorder import StopProgram
 from hotstep.record.options import Options, StepRange, step_bounds
 from hotstep.record.roles import Role, mark
@@ -38,10 +38,12 @@ class Recording:
         return self._result
 
     def __enter__(self) -> "Recording":
-        if self._output:
-            check_writable(self._output)
+        destination = Destination(self._output) if self._output else None
+        if destination:
+            destination.find_rank()
+            destination.check()
         title = self._title or os.path.basename(sys._getframe(1).f_code.co_filename)
-        session = Session(self._options, title, self._output and os.path.abspath(self._output))
+        session = Session(self._options, title, destination)
         session.start()
         self._session = session
         return self
@@ -53,10 +55,13 @@ class Recording:
         traceback: TracebackType | None,
     ) -> bool | None:
         session, self._session = self._session, None
-        if session is not None and session.is_live and (profile := session.stop(error)):
-            from hotstep.api.result import Profile
+        if session is not None and session.is_live:
+            with session.stopping(error) as profile:
+                if profile:
+                    from hotstep.api.result import Profile
 
-            self._result = Profile(profile, (self._output or ()) if session.save(profile) else ())
+                    saved = session.save(profile) and session.destination
+                    self._result = Profile(profile, saved.shown if saved else ())
         return isinstance(error, StopProgram) or None
 
     def __call__(self, function: _Function) -> _Function:
@@ -94,7 +99,8 @@ class Recording:
     def _publish(self, wrapper: Any) -> None:
         if self._result is not None:
             wrapper.result = self._result
-            self._result.summary().print(sys.stderr)
+            if not self._result.data.run.rank:  # one rank prints
+                self._result.summary().print(sys.stderr)
 
 
 @overload

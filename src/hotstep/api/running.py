@@ -2,25 +2,35 @@
 
 import atexit
 import contextlib
-import itertools
-import os
 import sys
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
-from hotstep.atomic import check_writable
 from hotstep.errors import HotstepError
+from hotstep.record import own_imports
+from hotstep.record.destination import SUFFIX, Destination
 from hotstep.record.messages import say
 from hotstep.record.options import Options
 from hotstep.record.program import Program, report_uncaught
 from hotstep.record.session import Session
+from hotstep.record.started_ranks import StartedRanks
+
+if TYPE_CHECKING:
+    from hotstep.model.profile import Profile
 
 
 def run(program: Program, options: Options, output: str | None) -> int:
     """Returns or raises what makes the process end as it would under `python`."""
-    output = output or _unused_name(program.name)
-    check_writable(output)
-    session = Session(options, program.title, os.path.abspath(output))
+    destination = Destination(output or program.name + SUFFIX, must_be_new=not output)
+    destination.find_rank()
+    destination.check()
+    return run_in(Session(options, program.title, destination), destination, program)
+
+
+def run_in(session: Session, destination: Destination, program: Program) -> int:
+    ranks = StartedRanks(session, destination, f"{__package__}.started_rank")
     # Registered first, this runs last: after the program's threads and its own exit handlers.
-    atexit.register(_finish, session, program, output)
+    atexit.register(_at_exit, session, destination, program, ranks)
     try:
         program.load()
         program.run(session)
@@ -39,29 +49,54 @@ def run(program: Program, options: Options, output: str | None) -> int:
     return 0
 
 
-def _unused_name(name: str) -> str:
-    numbered = (f"{name}-{number}.hotstep" for number in itertools.count(2))
-    names = itertools.chain([f"{name}.hotstep"], numbered)
-    return next(name for name in names if not os.path.lexists(name))
-
-
-def _finish(session: Session, program: Program, output: str) -> None:
+def finish(
+    session: Session,
+    destination: Destination,
+    error: BaseException | None,
+    ending: str | None,
+    is_launcher: bool = False,
+) -> None:
+    """Saves, and prints unless another rank does. `ending` is how it failed, if it did."""
     if not session.is_live:
         return
-    with program.out_of_the_way():
-        if not (profile := session.stop(program.error)):
+    with session.stopping(error) as profile, own_imports.exclusively():
+        if profile is None:
             return
+        # It only waited for its ranks, and its file would count as one more of them.
+        if is_launcher and destination.rank is None and not profile.run.steps:
+            return destination.discard()
+        if ending:
+            profile = replace(profile, notes=[*profile.notes, f"The program ended with {ending}."])
         saved = session.save(profile)
-        from hotstep.api.result import Profile
+    if not destination.rank:
+        with own_imports.exclusively():
+            _print(profile, destination, saved)
 
-        # The program may have closed either stream.
-        with contextlib.suppress(OSError, ValueError, AttributeError):
-            sys.stdout.flush()
-        with contextlib.suppress(OSError, ValueError, AttributeError):
-            Profile(profile, output if saved else ()).summary().print(sys.stderr)
-        if saved:
-            say(f"saved {output}")
-    if isinstance(program.error, KeyboardInterrupt):
+
+def _at_exit(
+    session: Session, destination: Destination, program: Program, ranks: StartedRanks
+) -> None:
+    if not session.is_live:
+        return
+    error = program.error
+    finish(session, destination, error, error and type(error).__name__, ranks.were_started)
+    for failure in ranks.failures():
+        say(failure)
+    if isinstance(error, KeyboardInterrupt):
         # Running source text, as any dataclass does, makes CPython forget that it was interrupted.
         with contextlib.suppress(KeyboardInterrupt):
             exec("raise KeyboardInterrupt")
+
+
+def _print(profile: "Profile", destination: Destination, saved: bool) -> None:
+    from hotstep.api import result
+
+    # The program may have closed either stream.
+    with contextlib.suppress(OSError, ValueError, AttributeError):
+        sys.stdout.flush()
+    with contextlib.suppress(OSError, ValueError, AttributeError):
+        result.Profile(profile, destination.shown if saved else ()).summary().print(sys.stderr)
+    if saved:
+        say(f"saved {destination.shown}")
+    if saved and destination.rank is not None:
+        say(f"that is rank 0; for all: hotstep show {destination.every_rank} --by ranks")

@@ -17,6 +17,7 @@ from hotstep.formats import limits
 from hotstep.formats.manifest import Columns, decoder, encode
 from hotstep.formats.source import Source
 from hotstep.model.invariants import check
+from hotstep.model.nodes import Nodes
 from hotstep.model.profile import Profile
 
 MANIFEST = "manifest.json"
@@ -65,6 +66,9 @@ def read(source: Source) -> list[Profile]:
             columns = _read_columns(archive)
         for older in range(version, VERSION):
             UPGRADES[older](fields, columns)
+        if fields["frames"] == [] and "nodes" not in fields:  # written before numpy was to be had
+            columns["none"] = np.empty(0, np.int32)
+            fields["nodes"] = dict.fromkeys(Nodes.__dataclass_fields__, "none")
         profile: Profile = decoder(Profile)(fields, columns)
         check(profile)
     except (limits.LimitExceeded, MemoryError, HotstepError):

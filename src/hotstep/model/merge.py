@@ -1,7 +1,7 @@
 """Makes one profile of several: ranks, repeats, a parent and its workers, or windows of a run."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import astuple, fields, replace
 from itertools import chain
 from typing import Any
@@ -16,7 +16,7 @@ from hotstep.model.profile import Profile
 from hotstep.model.ranks import pooled, ranks_of
 from hotstep.model.run import Device, Rank, Run
 from hotstep.model.steps import PHASE_COLUMNS, Steps
-from hotstep.model.summing import Part, Sum
+from hotstep.model.summing import Part, Sum, named_stacks
 
 # Ranks run side by side, so only their amounts add up.
 _LENGTHS = ("wall_ns", "steps", "recorded_steps", "steady_steps", "device_steps")
@@ -34,10 +34,13 @@ def merge(profiles: Iterable[Profile]) -> Profile:
     first, second = next(remaining), next(remaining, None)
     if second is None:
         return first
+    early: list[Profile] = []
+    remaining = _past_set_up(chain([first, second], remaining), early)
+    first = next(remaining)
     by_rank: dict[int | None, list[Rank]] = {}
     seen: Counter[int | None] = Counter()
     with Sum() as total:
-        for profile in chain([first, second], remaining):
+        for profile in chain([first], remaining):
             if profile.flat != first.flat:
                 raise HotstepError(
                     f"a {first.run.collector} profile cannot be merged with a "
@@ -58,7 +61,7 @@ def merge(profiles: Iterable[Profile]) -> Profile:
         merged.run,
         **counts,
         rank=first.run.rank if len(seen) == 1 else None,
-        finished=all(run.finished for run in runs),
+        finished=all(run.finished for run in runs) and not early,
     )
     return replace(
         merged,
@@ -67,8 +70,24 @@ def merge(profiles: Iterable[Profile]) -> Profile:
         step_samples=merged.step_samples[:_SAMPLES_KEPT],
         device=_summed_device(parts, weights),
         ranks=[pooled(by_rank[rank]) for rank in sorted(by_rank, key=lambda r: (r is None, r))],
-        notes=[*merge_notes(runs, seen), *merged.notes, *notes_by_rank(parts)],
+        thread_stacks=[*merged.thread_stacks, *(s for p in early for s in named_stacks(p))],
+        notes=[*merge_notes(runs, seen, early), *merged.notes, *notes_by_rank(parts)],
     )
+
+
+def _past_set_up(profiles: Iterable[Profile], early: list[Profile]) -> Iterator[Profile]:
+    """Leaves in `early` the snapshots from before the first step, if others got further. What
+    they lack would be unknown in the sum."""
+    has_steps = has_tree = False
+    for profile in profiles:
+        has_steps, has_tree = has_steps or bool(profile.run.steps), has_tree or bool(profile.frames)
+        if profile.run.finished or profile.run.steps:
+            yield profile
+        else:
+            early.append(profile)
+    if not has_steps:
+        yield from (profile for profile in early if profile.frames or not has_tree)
+        early[:] = [profile for profile in early if has_tree and not profile.frames]
 
 
 def add_workers(parent: Profile, workers: Iterable[tuple[str, Profile]]) -> Profile:

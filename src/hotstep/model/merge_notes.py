@@ -4,16 +4,19 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
 
+from hotstep.model.profile import Profile
 from hotstep.model.run import Run
 from hotstep.model.summing import Part
 
 _LISTED = 12
 
 
-def merge_notes(runs: list[Run], seen: Counter[int | None]) -> list[str]:
+def merge_notes(runs: list[Run], seen: Counter[int | None], early: list[Profile]) -> list[str]:
     fewest, most = min(seen.values()), max(seen.values())
     repeats = f"{most}" if fewest == most else f"{fewest} to {most}"
-    if len(seen) == 1:
+    if len(runs) == 1:
+        notes = []
+    elif len(seen) == 1:
         notes = [f"{most} profiles were taken for repeats of one program, and averaged."]
     else:
         averaged = f", each the average of {repeats} repeats" if most > 1 else ""
@@ -30,7 +33,11 @@ def merge_notes(runs: list[Run], seen: Counter[int | None]) -> list[str]:
             f"The profiles hold {counts[0]} to {counts[-1]} recorded steps, "
             "so times for one step use the rounded mean of that number."
         )
-    present = sorted(rank for rank in seen if rank is not None)
+    left_out = sorted({p.run.rank for p in early if p.run.rank is not None})
+    if early:
+        who = f"Rank {_listed(left_out)}" if left_out else f"{len(early)} of the runs"
+        notes.append(f"{who} had not finished, and is left out: its last snapshot has no step.")
+    present = sorted({rank for rank in seen if rank is not None} | {*left_out})
     if sizes and len(present) > 0 and (missing := _gaps(present, sizes[-1])):
         notes.append(f"Of {sizes[-1]} ranks, these have no profile here: {_listed(missing)}.")
     if unfinished := [run.rank for run in runs if not run.finished]:

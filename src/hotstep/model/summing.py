@@ -151,9 +151,12 @@ class Sum:
             if peak.bytes > self._peaks.get(peak.device, MemoryPeak("", -1, NONE)).bytes:
                 node = NONE if peak.node == NONE else int(place[peak.node])
                 self._peaks[peak.device] = replace(peak, node=node)
-        one_process = profile.run.rank is None or self._unmeasured_is_zero
-        prefix = "" if one_process else f"rank {profile.run.rank}: "
-        self._stacks += [replace(s, thread=prefix + s.thread) for s in profile.thread_stacks]
+        self._stacks += profile.thread_stacks if self._unmeasured_is_zero else named_stacks(profile)
+
+
+def named_stacks(profile: Profile) -> list[ThreadStack]:
+    prefix = "" if profile.run.rank is None else f"rank {profile.run.rank}: "
+    return [replace(stack, thread=prefix + stack.thread) for stack in profile.thread_stacks]
 
 
 def _slowest(timelines: list[Timeline]) -> int:

@@ -1,19 +1,18 @@
 """Runs a script or a module as `python` would."""
 
 import builtins
-import contextlib
 import importlib.machinery
 import io
 import os
 import pkgutil
 import runpy
 import sys
-from collections.abc import Iterator
 from types import CodeType, ModuleType
 from typing import Any
 
 from hotstep.errors import HotstepError
 from hotstep.model.own_code import is_hotstep
+from hotstep.record import own_imports
 from hotstep.record.roles import Role, mark
 from hotstep.record.session import Session
 
@@ -27,7 +26,6 @@ class Program:
         self._target, self._arguments, self._is_module = target, arguments, is_module
         self.title = target if is_module else os.path.basename(os.path.normpath(target))
         self.name = target if is_module else os.path.splitext(self.title)[0]
-        self._search_first: str | None = None
         self.error: BaseException | None = None  # that ended it
 
     def load(self) -> None:
@@ -63,19 +61,10 @@ class Program:
         finally:
             session.recorder.lend_stack(-frames)
 
-    @contextlib.contextmanager
-    def out_of_the_way(self) -> Iterator[None]:
-        """Keeps the program's own modules from being imported in place of ours."""
-        search_path = sys.path
-        sys.path = [folder for folder in search_path if folder != self._search_first]
-        try:
-            yield
-        finally:
-            sys.path = search_path
-
     def _search(self, folder: str) -> None:
         if not sys.flags.safe_path:
-            sys.path[0] = self._search_first = folder
+            sys.path[0] = folder
+            own_imports.make_way(folder)
 
 
 def _enter(session: Session, code: CodeType, namespace: dict[str, Any]) -> None:

@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 
+from hotstep.record import interference
 from hotstep.record.clocks import NO_TIME, WALL, Ledger, plus
 from hotstep.record.step_details import KeptStep, StepDetails
 from hotstep.record.step_log import Step, StepLog
 
+_NOTICEABLE = 0.2
 _REVISABLE = 64  # so many first steps can still be joined, if they prove to be parts of one
 
 
@@ -26,11 +28,13 @@ def total_samples(steps: Sequence[Step]) -> int | None:
 class StepBook:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
+        self._interference = interference.Meter()
         self.start_over()
 
     def start_over(self) -> None:
         self._ledger.forget_steps()
         self.log = StepLog()
+        self.disturbed = 0  # steps that a snapshot may have slowed noticeably
         self.details = StepDetails(self._ledger)
         self.first_steps: list[Step] = []  # the last of them is the sum of all later ones
 
@@ -38,8 +42,10 @@ class StepBook:
         number = self.log.count
         net_ticks = self.log.add(step)
         steady = number > 0 and step.recorded and not step.compiled and is_whole_in_ledger
+        disturbed = self._interference.share()
+        self.disturbed += disturbed > _NOTICEABLE
         if steady:
-            self.details.offer(KeptStep(number, net_ticks, step.span[WALL]))
+            self.details.offer(KeptStep(number, net_ticks, step.span[WALL]), disturbed)
         self._ledger.end_step(steady)
         if len(self.first_steps) == _REVISABLE:
             rest = [self.first_steps.pop(), step]

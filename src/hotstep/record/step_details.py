@@ -21,12 +21,13 @@ class StepDetails:
         self._ledger = ledger
         self._random = random.Random(0)  # never the program's own generator
         self._sample: list[float] = []
-        self._median = 0.0
+        self._median = self._slowest_ticks = 0.0
         self.steady_steps = 0
         self.timelines: dict[int, KeptStep] = {}
 
-    def offer(self, step: KeptStep) -> None:
-        """Called for each steady step, before the ledger ends it."""
+    def offer(self, step: KeptStep, disturbed: float) -> None:
+        """Called for each steady step, before the ledger ends it. A snapshot may have taken the
+        share `disturbed` of it, which must not make it the slowest."""
         ticks = step.net_ticks
         filling = self.steady_steps < SAMPLE_SIZE
         slot = self.steady_steps if filling else self._random.randrange(self.steady_steps + 1)
@@ -36,7 +37,8 @@ class StepDetails:
             self._median = statistics.median_low(self._sample)
             self._ledger.keep_step(slot, False)
         slowest, typical = self.timelines.get(SLOWEST), self.timelines.get(TYPICAL)
-        if slowest is None or ticks > slowest.net_ticks:
+        if slowest is None or ticks * (1 - disturbed) > self._slowest_ticks:
+            self._slowest_ticks = ticks * (1 - disturbed)
             self._keep(SLOWEST, step)
         if typical is None or abs(ticks - self._median) < abs(typical.net_ticks - self._median):
             self._keep(TYPICAL, step)

@@ -1,5 +1,6 @@
 """Says how steps and samples were found, and what was recorded."""
 
+from hotstep.model.units import counted
 from hotstep.record.options import Options
 from hotstep.record.steps import Rule, StepFinder
 
@@ -28,6 +29,10 @@ def step_notes(finder: StepFinder, options: Options, found_samples: bool) -> lis
         notes.append("Evaluation between training steps is no part of them.")
     if finder.ignored_other_threads:
         notes.append("hotstep.step() was called on several threads; the first one's steps count.")
+    if disturbed := finder.book.disturbed:
+        notes.append(
+            f"hotstep's snapshots ran beside {counted(disturbed, 'step')}, and add to such times."
+        )
     if options.skips_steps and finder.rule < Rule.OPTIMIZER:
         notes.append(
             "The whole run was recorded: --every and --steps need an optimizer, or a call of "

@@ -75,7 +75,7 @@ inline bool is_importing() {
 }
 
 // Keeps the program from running on past its signal. An import holds locks that the save may need.
-inline int pause_main_thread(void*) {
+inline int pause_main_thread() {
   Guard* guard = g_guard;
   if (!guard || is_importing()) return 0;
   Py_BEGIN_ALLOW_THREADS
@@ -84,6 +84,19 @@ inline int pause_main_thread(void*) {
   lock.unlock();
   Py_END_ALLOW_THREADS
   return PyErr_CheckSignals();
+}
+
+// One at a time: the program's handler runs inside the call, and a traced Python 3.11 spins for
+// ever if another is pending meanwhile.
+inline std::atomic<bool> g_pause_asked{false};
+
+inline void ask_for_pause() {
+  auto pause = [](void*) {
+    int result = pause_main_thread();
+    g_pause_asked = false;
+    return result;
+  };
+  if (!g_pause_asked.exchange(true) && Py_AddPendingCall(pause, nullptr) < 0) g_pause_asked = false;
 }
 
 inline void act_as_before(Guarded& guarded) {
@@ -102,7 +115,7 @@ inline void on_signal(int number, siginfo_t* information, void*) {
     guarded.passes = false;
   } else {
     // A program that signals itself expects the effect before its next line.
-    if (information && information->si_pid == getpid()) Py_AddPendingCall(pause_main_thread, nullptr);
+    if (information && information->si_pid == getpid()) ask_for_pause();
     guard->ring();
   }
   errno = error;
@@ -160,7 +173,7 @@ inline void watch(Guard& guard) {
     std::unique_lock lock(guard.mutex);
     if (guard.ended) return;
     if (held_signal()) {
-      Py_AddPendingCall(pause_main_thread, nullptr);
+      ask_for_pause();
       guard.changed.notify_all();
       auto since = Time::now();
       auto is_over = [&] { return !held_signal() || guard.ended; };

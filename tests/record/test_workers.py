@@ -1,0 +1,126 @@
+"""DataLoader workers are part of their parent's profile."""
+
+import multiprocessing
+import tempfile
+
+import pytest
+import torch
+from torch.utils.data import DataLoader, Dataset, IterableDataset
+
+import hotstep
+from hotstep.record import snapshots
+from hotstep.record.workers import NAME
+from tests.record.helpers import line_with, record, run, write
+from tests.record.jobs import eventually, operator_calls
+
+
+def transform(sample):
+    return sample.cos()
+
+
+class Samples(Dataset):
+    def __len__(self):
+        return 12
+
+    def __getitem__(self, index):
+        sample = torch.ones(3).sin()
+        return transform(sample)
+
+
+class Stream(IterableDataset):
+    def __iter__(self):
+        return (torch.ones(3).sin() for _ in range(4))
+
+
+def loader_of(dataset, **options):
+    return DataLoader(dataset, 2, num_workers=2, multiprocessing_context="fork", **options)
+
+
+@pytest.fixture(autouse=True)
+def spool(tmp_path, monkeypatch):
+    """Where workers leave their files. Nothing may stay."""
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    start = multiprocessing.process.BaseProcess.start
+    yield lambda: list(tmp_path.glob("hotstep-workers-*/*"))
+    assert not list(tmp_path.glob("hotstep-workers-*"))
+    assert multiprocessing.process.BaseProcess.start is start
+
+
+@pytest.mark.parametrize("persistent", [False, True])
+def test_forked_workers_have_exact_counts_and_their_lines(persistent):
+    loader = loader_of(Samples(), persistent_workers=persistent)
+    profile = record(lambda: [list(loader) for _ in range(3)])
+    assert operator_calls(profile, "aten::sin") == {NAME: 36}
+    assert operator_calls(profile, "aten::cos") == {NAME: 36}
+    for text in ("sample = torch.ones(3).sin()", "return sample.cos()"):
+        assert line_with(profile, text)["process"] == NAME
+    assert not [note for note in profile.data.notes if "orker" in note]
+    assert len(list(loader)) == 6  # those that outlive the block still serve
+
+
+def test_workers_from_before_the_block_are_said_to_be_missing():
+    loader = loader_of(Samples(), persistent_workers=True)
+    list(loader)
+    assert "already running" in " ".join(record(lambda: list(loader)).data.notes)
+
+
+def test_every_says_which_batches_the_rows_cover():
+    loader = loader_of(Stream(), persistent_workers=True)
+    profile = record(lambda: [list(loader) for _ in range(4)], every=4)
+    assert "cover 4 of their 16 batches" in " ".join(profile.data.notes)
+    assert operator_calls(profile, "aten::sin") == {NAME: 8}
+
+
+def test_ended_workers_are_summed_and_their_files_deleted(spool, monkeypatch):
+    monkeypatch.setattr(snapshots, "INTERVAL_SECONDS", 0.05)
+    with hotstep.profile() as recording:
+        for _ in range(4):
+            list(loader_of(Samples()))
+            eventually(lambda: not spool())
+    assert operator_calls(recording.result, "aten::sin") == {NAME: 48}
+
+
+def test_a_worker_that_dies_costs_only_its_own_data(tmp_path):
+    source = """
+        import os, time, torch
+        class Fatal(torch.utils.data.IterableDataset):
+            def __iter__(self):
+                yield torch.ones(1).sin(), os.getpid()
+        loader = torch.utils.data.DataLoader(Fatal(), None, num_workers=2, persistent_workers=True)
+        victim = list(loader)[0][1]
+        print(victim)
+        os.kill(victim, 9)
+        time.sleep(600)
+    """
+    write(tmp_path, "job.py", source)
+    ours = run(tmp_path, "job.py")
+    assert ours.returncode == 1
+    profile = hotstep.load(tmp_path / "job.hotstep")
+    assert operator_calls(profile, "aten::sin") == {NAME: 1}
+    assert f"(process {ours.stdout.strip()})" in " ".join(profile.data.notes)
+
+
+def test_every_start_method_has_exact_counts_under_run(tmp_path):
+    source = """
+        import os, sys, torch
+        class Samples(torch.utils.data.Dataset):
+            def __init__(self, operator): self.operator = operator
+            def __len__(self): return 5
+            def __getitem__(self, index):
+                getattr(torch.ones(1), self.operator)()
+                return repr((sorted(set(os.environ) - {"_"}), sys.path))
+        def loader(operator, method, **options):
+            return torch.utils.data.DataLoader(
+                Samples(operator), num_workers=1, multiprocessing_context=method, **options)
+        if __name__ == "__main__":
+            kept = loader("sin", "spawn", persistent_workers=True)
+            seen = [*kept, *kept, *loader("cos", "forkserver"), *loader("tan", "fork")]
+            assert {batch[0] for batch in seen} == {Samples("neg")[0]}
+    """
+    write(tmp_path, "job.py", source)
+    ours = run(tmp_path, "job.py")
+    assert ours.returncode == 0, ours.stderr
+    profile = hotstep.load(tmp_path / "job.hotstep")
+    counts = [operator_calls(profile, f"aten::{name}") for name in ("sin", "cos", "tan")]
+    assert counts == [{NAME: 10}, {NAME: 5}, {NAME: 5}]
+    assert not [note for note in profile.data.notes if "orker" in note]
