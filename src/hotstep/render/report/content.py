@@ -13,7 +13,7 @@ from hotstep.render.report.listing import listings
 from hotstep.render.report.packing import MORE, OWNER, ROUTE, SHORT, TONE, Block, Packer, prose
 from hotstep.render.report.routes import Routes
 from hotstep.render.report.trimming import trimmed
-from hotstep.views import flame, parts
+from hotstep.views import flame, highlights, parts
 from hotstep.views.attribution import Attribution
 from hotstep.views.source import standing_notes
 from hotstep.views.steady import steady_nodes
@@ -111,8 +111,11 @@ class _Content:
             blocks.append(charts.steps_chart(self._whole["steps"]))
         if len(self._profile.ranks) > 1 and "ranks" in self._whole:
             blocks.append(charts.ranks_chart(self._whole["ranks"]))
-        widest_last = sorted(summary.sections, key=lambda section: section.view == "lines")
-        sections = [self._table(section, small=True, bars=True) for section in widest_last]
+        # A terminal cuts these short to make room for findings, and a page need not.
+        dearest = highlights.tables(self._whose, views.available(self._whose), brief=False)
+        dearest.sort(key=lambda table: table.view == "lines")  # the widest
+        others = [table for table in summary.sections if table.view not in views.VIEWS]
+        sections = [self._table(table, small=True, bars=True) for table in (*others, *dearest)]
         facts = ", ".join(f"{k} {v}" for k, v in (run.versions | run.hardware).items())
         notes = [*summary.notes, *[f"Recorded with {facts}."] * bool(facts)]
         return [*blocks, {"type": "grid", "blocks": sections}, prose(notes, "notes")]
