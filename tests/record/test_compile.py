@@ -104,12 +104,9 @@ def observe(build, options):
         losses.extend(train(forward, step, (2,) * 6))
 
     profile = program() if options is None else record(program, **options)
-    return (
-        graphs,
-        losses,
-        dict(counters["frames"]),
-        sum(counters["graph_break"].values()),
-    ), profile
+    # Dynamo also counts frames that it dismisses at a glance, for holding no tensor.
+    failed_frames = counters["frames"]["total"] - counters["frames"]["ok"]
+    return (graphs, losses, failed_frames, counters["graph_break"].total()), profile
 
 
 @pytest.mark.parametrize(

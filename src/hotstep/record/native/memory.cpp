@@ -3,6 +3,7 @@
 #include <Python.h>
 #include <pthread.h>
 
+#include "methods.h"
 #include "peaks.h"
 #include "saved_tensors.h"
 
@@ -73,30 +74,17 @@ PyObject* maker_of(PyObject* arguments) {
   return PyLong_FromLongLong(g_whereabouts->graph_node_maker(thread, static_cast<int64_t>(sequence)));
 }
 
-template <PyObject* (*function)(PyObject*)>
-PyMethodDef method(const char* name, int convention = METH_O) {
-  auto guarded = [](PyObject*, PyObject* argument) -> PyObject* {
-    try {
-      return function(argument);
-    } catch (const std::exception& error) {
-      PyErr_SetString(PyExc_RuntimeError, error.what());
-      return nullptr;
-    }
-  };
-  return {name, guarded, convention, nullptr};
-}
-
 PyMethodDef methods[] = {
-    method<start>("start"),
+    method<start>("start", METH_O),
     method<stop>("stop", METH_NOARGS),
-    method<adopt>("adopt"),
-    method<switch_device>("watch_device"),
+    method<adopt>("adopt", METH_O),
+    method<switch_device>("watch_device", METH_O),
     method<peaks>("peaks", METH_NOARGS),
-    method<describe_saved>("describe_saved"),
-    method<hooks_of>("hooks_of"),
-    method<wrapped_node>("wrapped_node"),
-    method<thread_of>("thread_of"),
-    method<maker_of>("maker_of", METH_VARARGS),
+    method<describe_saved>("describe_saved", METH_O),
+    method<hooks_of>("hooks_of", METH_O),
+    method<wrapped_node>("wrapped_node", METH_O),
+    method<thread_of>("thread_of", METH_O),
+    method<maker_of>("maker_of"),
     {},
 };
 
