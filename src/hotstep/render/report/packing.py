@@ -19,7 +19,7 @@ MORE = "_more"  # how many cheaper parts of that are left out
 
 _TEXTS = {"route": ROUTE, "tone": TONE, "short": SHORT, "owner": OWNER, "heading": HEADING}
 _COUNTS = {"indent": INDENT, "more": MORE}
-_LONG = ("place", "function", "source", "shapes", "process")
+_LONG = ("place", "function", "source", "shapes")
 _PLACE = re.compile(r"(.*\D):([1-9][0-9]{0,8})")
 _LONGEST_TEXT = 1000  # a templated kernel's name can run to pages
 
