@@ -91,3 +91,22 @@ def test_no_findings_is_said_and_so_is_why_there_can_be_few():
     assert "nothing that hotstep looks for" in view(tree("f a.py:1 self=5"), "summary").lead[0]
     table = tree("f a.py:1 self=5 cumulative=5", flat=True, collector="cProfile table")
     assert "which this source lacks" in view(table, "summary").lead[0]
+
+
+@pytest.mark.parametrize(
+    ("waits_in", "line", "advice"),
+    [("_get_data", 11, "Raise"), ("__init__", 2, "persistent_workers=True, or fewer")],
+)
+def test_with_workers_the_line_is_theirs_unless_the_wait_is_for_their_start(waits_in, line, advice):
+    text = f"""
+    train app.py:1 self={300 * MS}
+      _MultiProcessingDataLoaderIter.{waits_in} torch/loader.py:1 @2 phase=data self={500 * MS}
+    process worker
+      thread MainThread
+        after_fork lock.py:1 self={900 * MS}
+        _MapDatasetFetcher.fetch torch/fetch.py:1
+          read app.py:10
+            builtin sleep @11 self={800 * MS}
+    """
+    (row,) = rows(tree(text))
+    assert (row["file"], row["line"]) == ("app.py", line) and advice in row["advice"]

@@ -14,6 +14,7 @@ from hotstep.views.findings.span import Span
 LEAST_SHARE = 0.1
 LEAST_NS_A_STEP = 1e6  # a batch from a worker costs nearly this much to receive
 LEAST_NS = 50e6  # without steps
+LEAST_SHARE_OF_WAIT = 0.1  # for a line to be named
 
 _WITH_WORKERS = "MultiProcessingDataLoaderIter"
 
@@ -27,17 +28,22 @@ def find(span: Span) -> Iterator[Finding]:
     if saving < max(LEAST_SHARE * span.wall_ns, least) or _one_stall(span, waiting, least):
         return
     has_workers = any(_WITH_WORKERS in frame.name for frame in span.profile.frames)
-    work = _loader_work(span)
+    in_loader, in_workers = _loader_work(span)
+    work = in_workers if in_workers.any() else in_loader
     place, ns = span.lines.dearest(work)
     message = f"Waiting for data takes {span.time(waiting)}."
-    if ns >= 0.2 * work.sum() > 0:
-        whose_time = "workers'" if has_workers else "loader's"
+    advice = _advice(span, waiting, has_workers)
+    starts = span.nodes.nearest(span.named(lambda f: f.name == f"_{_WITH_WORKERS}.__init__"))
+    starting = span.self_ns[loading & (starts != NONE)].sum()
+    if starting > waiting / 2:
+        message += f" Starting workers is {starting / waiting:.0%} of it."
+        advice, ns = "Give the DataLoader persistent_workers=True, or fewer workers.", 0
+    if ns >= LEAST_SHARE_OF_WAIT * waiting:
+        whose_time = "workers'" if in_workers.any() else "loader's"
         message += f" This line is {ns / work.sum():.0%} of the {whose_time} own code."
-    elif not has_workers or not ns:
-        place, _ = span.lines.dearest(span.self_ns * loading)
-    yield span.finding(
-        "input-bound", message, _advice(span, waiting, has_workers), place, saving_ns=saving
-    )
+    else:  # own code does not explain the wait, so the place is the line that waits
+        place, _ = span.lines.dearest(span.self_ns * loading * (in_loader == 0))
+    yield span.finding("input-bound", message, advice, place, saving_ns=saving)
 
 
 def _one_stall(span: Span, waiting: float, least: float) -> bool:
@@ -49,15 +55,16 @@ def _one_stall(span: Span, waiting: float, least: float) -> bool:
     return bool(waiting - longest < max(LEAST_SHARE * (span.wall_ns - longest), least) / 2)
 
 
-def _loader_work(span: Span) -> Measures:
-    """Time in and under the own code that a loader runs, in the main process or in a worker."""
+def _loader_work(span: Span) -> tuple[Measures, Measures]:
+    """Time in and under the own code that a loader runs, in the main process and in workers."""
     whose, nodes = span.whose, span.nodes
     in_own_code = whose.nodes.nearest(whose.is_own)
-    # A forked worker may still show the frames that started it. Those made no call in it.
-    in_worker = ~whose.in_main & holds(nodes.calls > 0, in_own_code)
+    # A worker also runs what prepares it, such as libraries' handlers for a fork.
+    fetching = nodes.nearest(span.named(lambda frame: frame.name.endswith("Fetcher.fetch")))
+    in_worker = ~whose.in_main & (fetching != NONE) & (in_own_code > fetching)
     in_loader = holds(nodes.phase == Phase.DATA, in_own_code)
-    ns = np.where(whose.in_main, span.self_ns * in_loader, np.nan_to_num(nodes.self_ns) * in_worker)
-    return np.asarray(ns * (whose.apart == NONE))
+    works = whose.apart == NONE
+    return span.self_ns * in_loader * works, np.nan_to_num(nodes.self_ns) * in_worker * works
 
 
 def _advice(span: Span, waiting: float, has_workers: bool) -> str:

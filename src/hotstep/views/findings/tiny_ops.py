@@ -12,6 +12,7 @@ from hotstep.views.findings.finding import Finding
 from hotstep.views.findings.loops import goes_over_data, loop_header
 from hotstep.views.findings.own_lines import Place
 from hotstep.views.findings.span import Span
+from hotstep.views.source import is_recording
 
 LEAST_SHARE = 0.15
 LEAST_TURNS = 10
@@ -21,6 +22,7 @@ LEAST_ENTRIES = 5  # a loop that is entered less often is the program's main loo
 # Up to this much of a call's own time is the cost of calling. The rest is work, which a batch
 # has to do as well.
 CALL_NS = 4_000
+TRACED_CALL_NS = 8_000  # another profiler's overhead is still in its times
 LEAST_CALLING_SHARE = 0.5  # of the loop's time
 
 _ADVICE = (
@@ -152,7 +154,7 @@ def _costs(span: Span) -> tuple[Measures, Measures]:
     engine_ns = span.self_ns[engine & ~whose.awaits_backward].sum()
     from_caller += engine_ns * calls * is_node / max(calls[is_node].sum(), 1)
     own = span.self_ns * ~shares
-    limit = CALL_NS * calls
+    limit = calls * (CALL_NS if is_recording(span.profile) else TRACED_CALL_NS)
     return own + from_caller, np.minimum(own, limit) + np.minimum(from_caller, limit)
 
 
