@@ -79,7 +79,8 @@ def _at_exit(
     if not session.is_live:
         return
     error = program.error
-    finish(session, destination, error, error and type(error).__name__, ranks.were_started)
+    ending = None if error is None else type(error).__name__
+    finish(session, destination, error, ending, ranks.were_started)
     for failure in ranks.failures():
         say(failure)
     if isinstance(error, KeyboardInterrupt):

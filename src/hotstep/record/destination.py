@@ -98,6 +98,9 @@ class Destination:
     def rank_files(self) -> list[str]:
         return glob.glob(f"{glob.escape(os.path.join(self.home, self._stem))}.rank*{self._suffix}")
 
+    def has_ranks_since(self, moment: float) -> bool:
+        return any(_changed_at(file) >= moment for file in self.rank_files())
+
     def write(self, data: bytes) -> None:
         path = self.path
         write_atomically(path, data)

@@ -6,6 +6,7 @@ import multiprocessing.process
 import os
 import subprocess
 import sys
+import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict
 from typing import Any
@@ -30,7 +31,7 @@ class StartedRanks:
 
     def __init__(self, session: Session, destination: Destination, module: str) -> None:
         self._session, self._destination, self._module = session, destination, module
-        self._job = destination
+        self._job, self._began = destination, time.time()
         self._ranks: dict[int, Any] = {}  # the processes of the latest job
         self._candidates: list[Any] = []
         self._started_any = self._follows_group = False
@@ -40,7 +41,7 @@ class StartedRanks:
 
     @property
     def were_started(self) -> bool:
-        return self._started_any and bool(self._job.rank_files())
+        return self._started_any and self._destination.has_ranks_since(self._began)
 
     def failures(self) -> Iterator[str]:
         for rank, process in self._ranks.items():
@@ -82,6 +83,11 @@ class StartedRanks:
                 command = [command[0], *flags, "-c", launch, json.dumps(plan), *program]
         return [process, command, executable, *rest]
 
+    def _job_has_ended(self) -> bool:
+        self._candidates = list(filter(_is_alive, self._candidates))
+        is_running = self._candidates or any(map(_is_alive, self._ranks.values()))
+        return self._started_any and not is_running and self._job.has_ranks_since(self._began)
+
     def _plan(self, process: Any, rank: int | None) -> dict[str, Any] | None:
         if not self._session.is_live or self._destination.is_stream:
             return None
@@ -89,15 +95,11 @@ class StartedRanks:
             return None  # a rank of a job from outside: its children's numbers would clash
         if not self._follows_group:  # as with Lightning, this process may be a rank too
             self._follows_group = follow_process_group(self._destination.find_rank)
+        if rank in self._ranks or ((rank is None or not self._ranks) and self._job_has_ended()):
+            self._job, self._ranks = self._destination.next_job(), {}
         if rank is None:
-            had_any, self._candidates = self._candidates, list(filter(_is_alive, self._candidates))
-            is_next_job = bool(had_any and not self._candidates and self._job.rank_files())
             self._candidates.append(process)
         else:
-            is_next_job = rank in self._ranks
-        if is_next_job:
-            self._job, self._ranks = self._destination.next_job(), {}
-        if rank is not None:
             self._ranks[rank] = process
         self._started_any = True
         return {
@@ -124,6 +126,8 @@ def follow_process_group(joined: Callable[[], None]) -> bool:
 
 
 def _is_alive(process: Any) -> bool:
+    if isinstance(process, subprocess.Popen):
+        return process.returncode is None
     return not process._closed and process.is_alive()
 
 
