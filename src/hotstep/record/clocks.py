@@ -1,5 +1,6 @@
 """The running totals that steps are cut from."""
 
+from collections.abc import Callable
 from operator import add, sub
 from typing import Protocol
 
@@ -16,6 +17,13 @@ def plus(first: Span, second: Span) -> Span:
 
 def between(start: Span, end: Span) -> Span:
     return tuple(map(sub, end, start))
+
+
+def at_one_moment(first: Callable[[], int], second: Callable[[], int]) -> tuple[int, int]:
+    """Reads two clocks: the closest of a few tries, in case one is interrupted."""
+    tries = [(first(), second(), first()) for _ in range(3)]
+    before, reading, after = min(tries, key=lambda times: times[2] - times[0])
+    return (before + after) // 2, reading
 
 
 class Ledger(Protocol):

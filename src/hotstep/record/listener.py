@@ -92,13 +92,13 @@ class Listener:
 
     def takes_blame(self, error: BaseException) -> bool:
         """Whether an error in one of these methods is ours. If not, the program gets it."""
-        if not isinstance(error, Exception) or _came_from_signal_handler(error):
+        if not isinstance(error, Exception) or came_from_signal_handler(error):
             return False
         self._fail(error)
         return True
 
 
-def _came_from_signal_handler(error: Exception) -> bool:
+def came_from_signal_handler(error: Exception) -> bool:
     handlers = [signal.getsignal(number) for number in signal.valid_signals()]
     handlers = [getattr(handler, "func", handler) for handler in handlers]  # functools.partial
     codes = {getattr(handler, "__code__", None) for handler in handlers}

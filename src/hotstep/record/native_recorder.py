@@ -4,10 +4,13 @@ import functools
 import sys
 import time
 from importlib import import_module
+from types import CodeType
 from typing import TYPE_CHECKING, Any
 
 from hotstep.model.run import Run
 from hotstep.record import collector, costs, environment
+from hotstep.record.clocks import at_one_moment
+from hotstep.record.generated import is_compiled_step
 from hotstep.record.listener import Listener
 from hotstep.record.messages import say
 from hotstep.record.module_census import ModuleCensus
@@ -29,12 +32,14 @@ class StopProgram(SystemExit):
 
 
 class NativeRecorder:
+    collector_name = "native"
+
     def __init__(self, options: Options, title: str) -> None:
         self.options, self.title = options, title
-        self.core, self._python_costs = collector.core()
-        if _torch_is_imported():
-            collector.torch_half()  # a failure is better known before anything starts
-        self.census, self.sources = ModuleCensus(self.core.instances), Sources()
+        self.core, self._python_costs = self._load_core()
+        # A search would touch every object, and so copy the memory that a forked worker shares.
+        instances = (lambda _: []) if options.is_worker else self.core.instances
+        self.census, self.sources = ModuleCensus(instances), Sources()
         self.gauge = costs.Gauge(self.core.ticks, self.core.set_cost)
         self.notes: list[str] = []
         self.has_torch = False
@@ -48,7 +53,7 @@ class NativeRecorder:
 
     def start(self) -> None:
         core = self.core
-        self._hooks = collector.Hooks(core)
+        self._hooks = self._take_hooks()
         self._started_at = self._now()
         self._listener = Listener(
             self.census, self.sources, self.probes, self._attach_torch, self._fail
@@ -57,10 +62,13 @@ class NativeRecorder:
         shortest_call = round(_SHORTEST_TIMELINE_CALL_NS / self.ns_a_tick())
         core.open(self._listener, shortest_call, self.options.shapes)
         self._set_costs(self._python_costs)
+        self._listener.optimizer_appears = self._optimizer_appears
         self.steps = self._listener.steps = StepFinder(core, self.options, self._after_step)
         self._attach_torch()
         self._started_at = self._now()
         self._hooks.switch(True)
+        for probe in self.probes:
+            probe.recording_begins()
         self.steps.set_up_continues()
 
     def leave_thread(self) -> None:
@@ -88,6 +96,8 @@ class NativeRecorder:
         self._hooks.release()
         if self._optimizer_hook:
             self._optimizer_hook.remove()
+        for probe in self.probes:
+            probe.abandon()
 
     def snapshot(self) -> "Profile":
         from hotstep.record.conversion import to_profile  # numpy waits until it is needed
@@ -98,7 +108,7 @@ class NativeRecorder:
         ticks = (self._stopped_at or self._now())[0] - self._started_at[0] - self._paused_ticks
         rank, world_size = environment.rank_and_world_size()
         run = Run(
-            collector="native",
+            collector=self.collector_name,
             title=self.title,
             wall_ns=max(0, round(ticks * ns_a_tick)),
             versions=environment.versions(),
@@ -109,6 +119,12 @@ class NativeRecorder:
             library_roots=library_roots(),
             finished=self._stopped_at is not None,
         )
+        is_stuck = Rule.OPTIMIZER == self.steps.rule < self._least_rule_to_skip()
+        if self.options.skips_steps and is_stuck:
+            self._note(
+                "The whole run was recorded: with a compiled optimizer, --every and --steps need a "
+                "call of hotstep.step() at the end of each step."
+            )
         capture = self.core.capture()
         if capture["lost_hook"]:
             self._warn(
@@ -124,25 +140,36 @@ class NativeRecorder:
         return (nanoseconds - self._started_at[1]) / (ticks - self._started_at[0])
 
     def _now(self) -> tuple[int, int]:
-        """Both clocks at one moment: the closest of a few tries, in case one is interrupted."""
-        tries = [(self.core.ticks(), time.perf_counter_ns(), self.core.ticks()) for _ in range(3)]
-        before, nanoseconds, after = min(tries, key=lambda times: times[2] - times[0])
-        return (before + after) // 2, nanoseconds
+        return at_one_moment(self.core.ticks, time.perf_counter_ns)
 
     def _set_costs(self, measured: costs.Costs) -> None:
         self.gauge.add(costs.for_kinds(measured, self.options.shapes))
 
+    def _load_core(self) -> tuple[collector.Core, costs.Costs]:
+        loaded = collector.core()
+        if _torch_is_imported():
+            collector.torch_half()  # a failure is better known before anything starts
+        return loaded
+
+    def _take_hooks(self) -> collector.Hooks:
+        return collector.Hooks(self.core)
+
     def _attach_torch(self) -> None:
-        if self.has_torch or not _torch_is_imported():
-            return
+        if not self.has_torch and _torch_is_imported():
+            self._connect_torch()
+
+    def _connect_torch(self) -> None:
         half, torch_costs = collector.torch_half()
         self._set_costs(torch_costs)
         collector.attach_torch(self.core, half)
         self.has_torch = True
         created = (import_module(f"{__package__}.{name}").create(self) for name in PROBES)
-        self.probes += filter(None, created)
-        if self.options.skips_steps:
-            # With the hooks off, nothing else would tell of the optimizer's step.
+        self.probes += () if self.options.is_worker else filter(None, created)
+
+    def _optimizer_appears(self, step: CodeType) -> None:
+        # With the hooks off, nothing else would tell of the optimizer's step. But dynamo would
+        # trace this hook and break its graph, so a compiled optimizer goes without.
+        if self.options.skips_steps and not self._optimizer_hook and not is_compiled_step(step):
             register = sys.modules["torch.optim.optimizer"].register_optimizer_step_post_hook
             hook = functools.partial(self.core.shielded, self._guarded, self._optimizer_stepped)
             self._optimizer_hook = register(hook)
@@ -166,7 +193,7 @@ class NativeRecorder:
     def _after_step(self) -> bool:
         steps, options = self.steps, self.options
         done = steps.book.log.count
-        if options.skips_steps and steps.rule >= Rule.OPTIMIZER:
+        if options.skips_steps and steps.rule >= self._least_rule_to_skip():
             if done == 1 and not (self._schedule.records(0) and steps.book.log.recorded):
                 self._hooks.switch(False)
                 self.core.clear()
@@ -181,6 +208,9 @@ class NativeRecorder:
             self._note(f"The program was stopped after {done:,} steps, by --stop-after.")
             raise StopProgram(0)
         return self._hooks.on
+
+    def _least_rule_to_skip(self) -> Rule:
+        return Rule.OPTIMIZER if self._optimizer_hook else Rule.EXPLICIT
 
     def _awaits_optimizer(self) -> bool:
         """Whether the steps so far are only the forward passes before an optimizer's first."""

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from hotstep.record.native_recorder import NativeRecorder
 
 # Modules of this package with `create(recorder) -> Probe | None`, called once torch is imported.
-PROBES: tuple[str, ...] = ("compilations", "memory")
+PROBES: tuple[str, ...] = ("compilations", "memory", "device.probe")
 
 
 class Probe:
@@ -17,6 +17,9 @@ class Probe:
 
     def __init__(self, recorder: "NativeRecorder") -> None:
         self.recorder = recorder
+
+    def recording_begins(self) -> None:
+        """The hooks are on. A probe that is made later, when torch is imported, hears nothing."""
 
     def backward_begins(self, arguments: tuple[Any, ...]) -> None:
         """With the arguments of `Tensor.backward`, `autograd.backward` or `autograd.grad`."""
@@ -30,6 +33,9 @@ class Probe:
 
     def stop(self, error: BaseException | None) -> None:
         """The hooks are off. `error` is what the program raised, if anything."""
+
+    def abandon(self) -> None:
+        """Undoes what it has changed, in a forked child."""
 
     def add_to(self, profile: "Profile", node_of: "NDArray[Any]") -> "Profile":
         """Adds what it has measured so far. Snapshots call this too, from another thread.

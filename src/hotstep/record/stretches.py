@@ -16,7 +16,7 @@ class StepInProgress:
     def __init__(self, clocks: Callable[[], Span], cut: Callable[[bool], None]) -> None:
         self._clocks, self._cut = clocks, cut
         self.has_trained = False  # ever
-        self._left_out_evaluation = False
+        self.evaluations = 0  # steps that some was left out of
         self.restart(clocks())
 
     def restart(self, mark: Span) -> None:
@@ -35,7 +35,7 @@ class StepInProgress:
     @property
     def has_evaluated(self) -> bool:
         since_last_step = self._is_evaluation() or self._dropped != NO_TIME
-        return self._left_out_evaluation or (self.has_trained and since_last_step)
+        return self.evaluations > 0 or (self.has_trained and since_last_step)
 
     def batch_begins(self) -> None:
         if self._is_evaluation() or (self._after_evaluation and not self._has_training):
@@ -79,7 +79,7 @@ class StepInProgress:
             self._kept = plus(self._kept, self._dropped)
             self._kept_samples.extend(self._dropped_samples)
         elif self._dropped != NO_TIME:
-            self._left_out_evaluation = True
+            self.evaluations += 1
         result = self._kept, self._kept_samples.total
         self.restart(self._mark)
         return result

@@ -86,6 +86,15 @@ class _Numbering(dict[_Key, int], Generic[_Key]):
 
 
 def read_events(source: Source) -> Events:
+    if events := read_events_if_any(source):
+        return events
+    raise source.error(
+        "the trace holds no operator, Python call or device activity of torch.profiler's",
+        "check that it is torch.profiler's, and that its schedule reached an active step",
+    )
+
+
+def read_events_if_any(source: Source) -> Events | None:
     scanner, columns = Scanner(source), _Columns()
     for batch in scanner:
         try:
@@ -98,10 +107,7 @@ def read_events(source: Source) -> Events:
     if events is None:
         if scanner.cut_short:
             raise scanner.error("the trace is cut off before its first whole call")
-        raise source.error(
-            "the trace holds no operator, Python call or device activity of torch.profiler's",
-            "check that it is torch.profiler's, and that its schedule reached an active step",
-        )
+        return None
     if scanner.repaired:
         faults = ", ".join(sorted(scanner.faults))
         events.notes.append(

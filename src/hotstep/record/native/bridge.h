@@ -39,6 +39,7 @@ struct CoreHalf {
   void (*operator_ends)(const void* identity);
   LabelToken (*label_opens)(const char* name);
   void (*label_closes)(LabelToken);
+  int64_t (*node_of)(const void* identity);  // of the operator that has just started, or -1
 };
 
 struct TorchHalf {

@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "capture.h"
+#include "methods.h"
 #include "places.h"
 #include "signal_guard.h"
 
@@ -146,6 +147,13 @@ PyObject* end_step(PyObject* arguments) {
   return none();
 }
 
+PyObject* follow_calls(PyObject* arguments) {
+  int on;
+  if (!PyArg_ParseTuple(arguments, "p", &on)) return nullptr;
+  Track* track = own_track();
+  return as_bytes(session().ledger.follow(on && track ? &track->paused : nullptr));
+}
+
 PyObject* forget_steps(PyObject*) { return session().ledger.forget_steps(), none(); }
 PyObject* clear(PyObject*) { return clear_measures(session()), none(); }
 PyObject* capture_session(PyObject*) { return capture(session()); }
@@ -251,19 +259,6 @@ PyObject* advance_fake_clock(PyObject* arguments) {
 
 PyObject* ticks_are_nanoseconds(PyObject*) { return PyBool_FromLong(g_clock != Clock::kCycles); }
 
-template <PyObject* (*function)(PyObject*)>
-PyMethodDef method(const char* name) {
-  auto guarded = [](PyObject*, PyObject* arguments) -> PyObject* {
-    try {
-      return function(arguments);
-    } catch (const std::exception& error) {
-      PyErr_SetString(PyExc_RuntimeError, error.what());
-      return nullptr;
-    }
-  };
-  return {name, guarded, METH_VARARGS, nullptr};
-}
-
 PyMethodDef methods[] = {
     method<open_session>("open"),
     method<close_session>("close"),
@@ -275,6 +270,7 @@ PyMethodDef methods[] = {
     method<cut>("cut"),
     method<keep_step>("keep_step"),
     method<end_step>("end_step"),
+    method<follow_calls>("follow_calls"),
     method<forget_steps>("forget_steps"),
     method<clear>("clear"),
     method<capture_session>("capture"),

@@ -5,6 +5,7 @@
 
 #include <map>
 #include <mutex>
+#include <utility>
 
 #include "tree.h"
 
@@ -54,11 +55,20 @@ class Ledger {
   // A full timeline keeps its longer calls.
   [[gnu::noinline]] void log_call(Call call, const Ticks* behind) {
     std::lock_guard lock(calls_mutex_);
+    if (behind == followed_ && followed_calls_.size() < kFollowedLimit)
+      followed_calls_.push_back({call.node, call.start + *behind, call.duration});
     while (calls_.size() >= kTimelineLimit) {
       Ticks shortest = shortest_call = shortest_call * 2;
       std::erase_if(calls_, [=](Call logged) { return logged.duration < shortest; });
     }
     if (call.duration >= shortest_call) calls_.push_back({call, behind, stretch_});
+  }
+
+  // Hands over one thread's long calls, on the real clock, and follows the thread with `behind`.
+  std::vector<Call> follow(const Ticks* behind) {
+    std::lock_guard lock(calls_mutex_);
+    followed_ = behind;
+    return std::exchange(followed_calls_, {});
   }
 
   // Ends a stretch of time, which is part of the current step or, like evaluation, of none.
@@ -120,13 +130,15 @@ class Ledger {
   }
 
  private:
-  static constexpr size_t kTimelineLimit = 8192;
+  static constexpr size_t kTimelineLimit = 8192, kFollowedLimit = 1 << 20;
   const Ticks finest_;
   uint64_t stretch_ = 0;
   std::atomic<uint32_t> newly_touched_{kNoNode};
   std::vector<Node*> listed_;
   std::mutex calls_mutex_;
   std::vector<LoggedCall> calls_;
+  const Ticks* followed_ = nullptr;
+  std::vector<Call> followed_calls_;
 };
 
 }  // namespace hotstep

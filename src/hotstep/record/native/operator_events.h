@@ -177,6 +177,16 @@ inline void label_closes(LabelToken token) {
   });
 }
 
-inline constexpr CoreHalf kCoreHalf{operator_starts, operator_ends, label_opens, label_closes};
+// What runs inside an import or a compilation belongs to that one node.
+inline int64_t node_of(const void* identity) {
+  int64_t id = -1;
+  with_track([&](Track& track) {
+    const Entry& top = *track.top;
+    if (top.own && (top.identity == identity || top.flags & kMutes)) id = top.own->id;
+  });
+  return id;
+}
+
+inline constexpr CoreHalf kCoreHalf{operator_starts, operator_ends, label_opens, label_closes, node_of};
 
 }  // namespace hotstep

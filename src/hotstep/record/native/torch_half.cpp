@@ -9,6 +9,7 @@
 #include <cstring>
 
 #include "bridge.h"
+#include "device_window.h"
 #include "inputs.h"
 
 namespace hotstep {
@@ -95,7 +96,7 @@ size_t script_frames(const ScriptFrame** result) {
   return frames.size();
 }
 
-TorchHalf half{[](const CoreHalf* other) { core = other; }, switch_callback,
+TorchHalf half{[](const CoreHalf* other) { core = window::core = other; }, switch_callback,
                at::sequence_number::peek, script_frames};
 
 PyModuleDef definition = {PyModuleDef_HEAD_INIT, "hotstep_torch", nullptr, -1, nullptr};
@@ -105,6 +106,7 @@ PyModuleDef definition = {PyModuleDef_HEAD_INIT, "hotstep_torch", nullptr, -1, n
 
 PyMODINIT_FUNC PyInit_hotstep_torch() {
   PyObject* module = PyModule_Create(&hotstep::definition);
+  if (module && PyModule_AddFunctions(module, hotstep::window::methods) < 0) Py_CLEAR(module);
   PyObject* capsule = module ? PyCapsule_New(&hotstep::half, "hotstep.TorchHalf", nullptr) : nullptr;
   if (PyModule_AddObjectRef(module, "half", capsule) < 0) Py_CLEAR(module);
   Py_XDECREF(capsule);

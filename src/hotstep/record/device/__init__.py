@@ -1,0 +1,1 @@
+"""Kernels, copies and synchronisations, from PyTorch's Kineto in bounded windows of steps."""
