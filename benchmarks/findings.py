@@ -19,7 +19,7 @@ from hotstep.model.units import duration
 
 EXAMPLES = Path(__file__).resolve().parent.parent / "examples"
 STEPS = {
-    "input-bound": 30,
+    "input-bound": 60,  # so that starting the workers, which happens once, counts little
     "tiny-ops": 60,
     "unused-graph": 200,
     "garbage-collection": 12,
