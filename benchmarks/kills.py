@@ -35,7 +35,7 @@ while True:
 """
 
 
-def trial(number, delay, has_handler):
+def trial(number, delay, has_handler, is_training):
     """Whether the status was right, and the age of the oldest step that the file lacks."""
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "job.py").write_text(JOB)
@@ -44,6 +44,8 @@ def trial(number, delay, has_handler):
             command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
         ) as job:
             job.stdout.readline()
+            # However slowly torch loads, most signals must meet steps.
+            first_step = job.stdout.readline() if is_training else b""
             time.sleep(delay)
             sent = time.time()
             job.send_signal(number)
@@ -51,7 +53,7 @@ def trial(number, delay, has_handler):
                 job.wait(60)
             except subprocess.TimeoutExpired:
                 job.kill()
-            ends = [float(word) for word in job.stdout.read().split()]
+            ends = [float(word) for word in (first_step + job.stdout.read()).split()]
         profile = hotstep.load(Path(folder, "job.hotstep"))
     str(profile)
     missing = ends[profile.data.run.steps or 0 :]
@@ -64,12 +66,13 @@ def trial(number, delay, has_handler):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=30)
-    parser.add_argument("--longest", type=float, default=25, help="seconds before the signal")
+    parser.add_argument("--longest", type=float, default=20, help="seconds before the signal")
     parser.add_argument("--at-once", type=int, default=3)
     arguments = parser.parse_args()
     plans = [
-        (SIGNALS[turn % 3], random.uniform(0, arguments.longest), turn % 4 == 3)
+        (SIGNALS[turn % 3], random.uniform(0, longest), turn % 4 == 3, is_training)
         for turn in range(arguments.kills)
+        for is_training, longest in [(True, arguments.longest) if turn % 5 else (False, 3)]
     ]
     with ThreadPoolExecutor(arguments.at_once) as pool:
         results = list(pool.map(lambda plan: trial(*plan), plans))
