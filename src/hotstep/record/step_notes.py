@@ -31,7 +31,7 @@ def step_notes(finder: StepFinder, options: Options, found_samples: bool) -> lis
         notes.append("hotstep.step() was called on several threads; the first one's steps count.")
     if disturbed := finder.book.disturbed:
         notes.append(
-            f"hotstep's snapshots ran beside {counted(disturbed, 'step')}, and add to such times."
+            f"hotstep's snapshots ran beside {counted(disturbed, 'step')}, and can slow a step."
         )
     if options.skips_steps and finder.rule < Rule.OPTIMIZER:
         notes.append(
