@@ -124,6 +124,21 @@ def test_a_method_that_runs_operators_counts_and_construction_does_not():
     assert times(record(lambda: Coder().encode(batch()).sum().backward())) == {"Coder": (1, 4, 9)}
 
 
+def test_parameters_are_counted_as_they_are_once_the_model_runs():
+    class Loaded(Net):
+        def describe(self):
+            return self.a.weight.sum()
+
+    def program():
+        model = Loaded(lambda net, x: net.lazy(net.b(net.a(x))), a=Costly(0, 0), b=Costly(0, 0))
+        model.lazy = nn.LazyLinear(1, bias=False)
+        model.describe()
+        model.b.weight = model.a.weight
+        model(batch()), model(batch())
+
+    assert record(program).modules().rows[0]["parameters"] == 8
+
+
 def test_two_roots_of_one_class_are_numbered():
     first, second = Costly(1, 0), Costly(2, 0)
     found = times(record(lambda: second(first(batch()))))

@@ -106,6 +106,13 @@ def test_threads_that_outlive_the_script_and_its_own_modules_are_recorded(tmp_pa
     assert not [frame for frame in profile.data.frames if frame.file.endswith("/wave.py")]
 
 
+def test_the_file_holds_loops_and_calling_lines_and_no_other_top_level_text(tmp_path):
+    write(tmp_path, "job.py", "KEY = 'secret'\nfor n in [1, 2]:\n    m = n\n    abs(m)\n")
+    run(tmp_path, "job.py")
+    (lines,) = hotstep.load(tmp_path / "job.hotstep").data.sources.values()
+    assert lines == {2: "for n in [1, 2]:", 3: "    m = n", 4: "    abs(m)"}
+
+
 def test_a_training_script_is_recorded_from_before_it_imports_torch(tmp_path):
     ours = run(tmp_path, "--stop-after", "3", EXAMPLES / "planted.py")
     assert (ours.returncode, ours.stdout) == (0, "")

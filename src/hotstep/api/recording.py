@@ -60,6 +60,10 @@ class Recording:
                 if profile:
                     from hotstep.api.result import Profile
 
+                    if shell := getattr(sys.modules.get("IPython"), "get_ipython", bool)():
+                        from hotstep.api.in_notebook import in_a_notebook
+
+                        profile = in_a_notebook(profile, shell, {})
                     saved = session.save(profile) and session.destination
                     self._result = Profile(profile, saved.shown if saved else ())
         return isinstance(error, StopProgram) or None
@@ -69,22 +73,12 @@ class Recording:
         self._title = getattr(function, "__qualname__", "")
 
         def called(*arguments: Any, **keywords: Any) -> Any:
-            if self._session is not None:  # a recursive call
+            with _Call(self, wrapper):
                 return function(*arguments, **keywords)
-            try:
-                with self:
-                    return function(*arguments, **keywords)
-            finally:
-                self._publish(wrapper)
 
         async def awaited(*arguments: Any, **keywords: Any) -> Any:
-            if self._session is not None:
+            with _Call(self, wrapper):
                 return await function(*arguments, **keywords)
-            try:
-                with self:
-                    return await function(*arguments, **keywords)
-            finally:
-                self._publish(wrapper)
 
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise HotstepError(
@@ -96,11 +90,27 @@ class Recording:
         functools.update_wrapper(wrapper, function)
         return cast(_Function, wrapper)
 
-    def _publish(self, wrapper: Any) -> None:
-        if self._result is not None:
-            wrapper.result = self._result
-            if not self._result.data.run.rank:  # one rank prints
-                self._result.summary().print(sys.stderr)
+
+class _Call:
+    """Records one call of a decorated function, unless it is a recursive one."""
+
+    def __init__(self, recording: Recording, wrapper: Any) -> None:
+        self._recording, self._wrapper = recording, wrapper
+        self._is_outermost = recording._session is None
+
+    def __enter__(self) -> None:
+        if self._is_outermost:
+            self._recording.__enter__()
+
+    def __exit__(self, *raised: Any) -> bool | None:
+        if not self._is_outermost:
+            return None
+        stopped = self._recording.__exit__(*raised)
+        if result := self._recording._result:
+            self._wrapper.result = result
+            if not result.data.run.rank:  # one rank prints
+                result.summary().print(sys.stderr)
+        return stopped
 
 
 @overload

@@ -95,8 +95,10 @@ def _print(profile: "Profile", destination: Destination, saved: bool) -> None:
     # The program may have closed either stream.
     with contextlib.suppress(OSError, ValueError, AttributeError):
         sys.stdout.flush()
-    with contextlib.suppress(OSError, ValueError, AttributeError):
+    try:
         result.Profile(profile, destination.shown if saved else ()).summary().print(sys.stderr)
+    except Exception as fault:
+        say(f"the summary could not be printed ({fault!r})")
     if saved:
         say(f"saved {destination.shown}")
     if saved and destination.rank is not None:

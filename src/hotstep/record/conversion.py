@@ -5,19 +5,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hotstep.model.frames import Kind
 from hotstep.model.profile import Profile
 from hotstep.model.run import Run
 from hotstep.model.steps import PHASE_COLUMNS, Steps, Timeline
 from hotstep.record import step_details, step_log
 from hotstep.record.captured_tree import CapturedTree
-from hotstep.record.roles import Author, author_of
+from hotstep.record.excerpts import excerpts_for
 from hotstep.record.step_notes import step_notes
 
 if TYPE_CHECKING:
     from hotstep.record.native_recorder import NativeRecorder
-
-_LONGEST_EXCERPT = 300  # lines of one function
 
 
 def to_profile(
@@ -67,7 +64,7 @@ def to_profile(
     )
     for probe in recorder.probes:
         profile = probe.add_to(profile, tree.node_of)
-    return replace(profile, sources=recorder.sources.excerpts(_places(profile)))
+    return replace(profile, sources=excerpts_for(profile, recorder.sources))
 
 
 def _steps(packed: bytes, ns_a_tick: float) -> Steps:
@@ -118,20 +115,3 @@ def _timeline(
         duration_ns=end_ns - start_ns,
         self_ns=tree.times_in_step(times),
     )
-
-
-def _places(profile: Profile) -> set[tuple[str, int]]:
-    """Lines that made a call, and for the user's functions the lines around those."""
-    nodes = profile.nodes
-    caller = nodes.of_parent(nodes.nearest(profile.is_kind(Kind.PYTHON, Kind.SCRIPT)))
-    known = (caller >= 0) & (nodes.line > 0)
-    pairs = set(zip(nodes.frame[caller[known]].tolist(), nodes.line[known].tolist(), strict=True))
-    places = set()
-    for index, line in pairs:
-        frame = profile.frames[index]
-        places.add((frame.file, line))
-        is_function = frame.line and frame.name != "<module>"
-        if is_function and author_of(frame.file) == Author.USER:
-            first = max(frame.line, line - _LONGEST_EXCERPT)
-            places.update((frame.file, number) for number in range(first, line))
-    return places

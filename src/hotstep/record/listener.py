@@ -69,6 +69,8 @@ class Listener:
         self, arguments: tuple[Any, ...], method: int, is_call: int, operators: int
     ) -> None:
         known = self._census.identify(arguments[0])
+        if is_call:
+            self._census.refresh(known, arguments[0])
         forward = forward_passes.describe(
             arguments, known.number or 0, bool(is_call), known.has_parameters
         )
@@ -89,6 +91,10 @@ class Listener:
         if self.hears_optimizers:
             positional, _keywords = arguments
             self.steps.optimizer_stepped(positional[0])
+
+    def wants_hook(self, arguments: tuple[Any, ...]) -> bool:
+        """Whether the torch profiler that is about to start traces Python."""
+        return bool(getattr(arguments[0], "with_stack", False))
 
     def takes_blame(self, error: BaseException) -> bool:
         """Whether an error in one of these methods is ours. If not, the program gets it."""

@@ -30,6 +30,7 @@ class Known:
         self.parameters: dict[int, int] = {}  # its own, by identity
         self.wrapped: Known | None = None
         self.number: int | None = None  # once it has run
+        self.calls = 0
         self._weighted: bool | None = None
 
     def family(self) -> list["Known"]:
@@ -68,6 +69,12 @@ class ModuleCensus:
             if not known.owners:
                 self._roots_by_class.setdefault(known.class_name, []).append(known)
         return known
+
+    def refresh(self, known: Known, module: Any) -> None:
+        """Called at each outermost call. Weights may have been tied, or made lazily, since."""
+        known.calls += 1
+        if known.calls <= 2:
+            self._describe([module])
 
     def search(self) -> None:
         """Looks at every module there is: an owner that never runs can be found no other way."""
@@ -129,7 +136,9 @@ class ModuleCensus:
                 for child in known.children.values():
                     owners.setdefault(child, []).append(known)
         for child, found in owners.items():
-            child.owners = found
+            # A shared module keeps the owners that were not looked at.
+            others = [owner for owner in child.owners if owner not in described]
+            child.owners = found + [owner for owner in others if owner.reference() is not None]
         return list(described)
 
 

@@ -30,6 +30,7 @@ class Role(IntEnum):
     GATEWAY = 13  # hotstep's own, but it calls the program
     ENTRANCE = 14  # a gateway below which the program's stack ends
     COMPILER_VISIT = 15  # the compiler's own work, which need not compile anything
+    OTHER_PROFILER = 16  # starts torch.profiler
 
 
 class Author(IntEnum):
@@ -46,6 +47,7 @@ _TORCH_ROLES = {
     ("nn/modules/module.py", "Module.__getattr__"): Role.PLAIN,
     ("utils/data/dataloader.py", "DataLoader.__iter__"): Role.DATA,
     ("utils/data/dataloader.py", "_BaseDataLoaderIter.__next__"): Role.DATA,
+    ("autograd/profiler.py", "profile._start_trace"): Role.OTHER_PROFILER,
     ("_tensor.py", "Tensor.backward"): Role.BACKWARD,
     ("autograd/__init__.py", "backward"): Role.BACKWARD,
     ("autograd/__init__.py", "grad"): Role.BACKWARD,
@@ -98,6 +100,8 @@ def role_of(code: CodeType) -> Role:
         return _doors.get(code, Role.GATEWAY if runs_users_code else Role.HIDDEN)
     if file == "<frozen importlib._bootstrap>" and code.co_name == "_find_and_load":
         return Role.IMPORT
+    if code.co_qualname == "InteractiveShell.run_code" and "/IPython/" in file:
+        return Role.ENTRANCE
     in_torch = _path_in_torch(file)
     if (role := _TORCH_ROLES.get((in_torch, code.co_qualname))) is not None:
         return role

@@ -44,10 +44,13 @@ def build(whose: Attribution, options: Options) -> Table:
         Column("total_per_call_ns", "ns", "total/call"): divide(total_ns, primitive_calls),
     }
     samples = sample_measures(profile, functions)
-    order = largest_first(self_ns, total_ns, *samples.values())
+    background_ns = functions.sum(nodes.self_ns, whose.in_background)
+    order = largest_first(self_ns - background_ns, self_ns, total_ns, *samples.values())
     table = tabulate("functions", KEYS, functions.labels, measures | samples, order)
     if profile.is_kind(Kind.GC).any():
         table.notes.append("Garbage collection has a row, and is in no function's self time.")
+    if (background_ns > 0).any():
+        table.notes.append("Time on side threads that ran no operator does not affect the order.")
     return table
 
 

@@ -105,6 +105,7 @@ inline void count_loose_time_as_forward(Track& track) {
 }
 
 inline void watch_new_threads();
+inline bool give_up_hook(Track& track);
 
 // `live` is false for a frame that was already running: it is not counted or told of.
 [[gnu::noinline]] inline void enter_with_role(Track& track, Node* node, Frame* frame, bool live) {
@@ -157,6 +158,10 @@ inline void watch_new_threads();
       track.push(visit, nullptr, frame, kIsFrame | kMutes | kHidesBuiltins | kTellCompiler);
       return;
     }
+    case Role::kOtherProfiler:
+      if (!live || tell(track, "wants_hook", "(O)", arguments_of(frame).get()).get() != Py_True) break;
+      if (give_up_hook(track)) return;
+      break;
     case Role::kHidden:
       return track.hide(frame);
     case Role::kGateway:

@@ -42,6 +42,7 @@ inline PyObject* on_collection(PyObject*, PyObject* const* arguments, size_t cou
 inline bool hook_is_ours() { return true; }
 inline void watch_new_threads() {}
 inline void unwatch_threads() {}
+inline bool give_up_hook(Track&) { return false; }
 inline void reclaim_hook_soon() {}
 
 inline PyObject* on_start(PyObject*, PyObject* const*, size_t, PyObject*) {
@@ -122,6 +123,15 @@ inline void watch_new_threads() {
   set_hooks(nullptr, profile_hook);
 }
 inline void unwatch_threads() { set_hooks(profile_hook, nullptr); }
+
+// torch.profiler's tracer is about to take the hook. If ours were still there, CPython would report
+// the return of the built-in that installs it, which older releases of torch take for an error.
+inline bool give_up_hook(Track& track) {
+  track.session.lost_hook = true;
+  unwind(track);
+  unwatch_threads();
+  return true;
+}
 
 // The thread has missed events, so its stack is rebuilt.
 inline void take_hook_afresh() {

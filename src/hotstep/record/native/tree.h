@@ -24,7 +24,8 @@ enum Phase : uint8_t { kOtherPhase, kDataPhase, kForwardPhase, kBackwardPhase, k
 // What a Python function means to the recorder. As in record/roles.py.
 enum class Role : uint8_t {
   kPlain, kMethod, kModuleCall, kSetUp, kData, kBackward, kOptimizerStep, kOptimizerOther,
-  kOptimizerInit, kImport, kTorchImport, kCompile, kHidden, kGateway, kEntrance, kCompilerVisit
+  kOptimizerInit, kImport, kTorchImport, kCompile, kHidden, kGateway, kEntrance, kCompilerVisit,
+  kOtherProfiler
 };
 enum class Author : uint8_t { kLibrary, kPackage, kUser };
 
