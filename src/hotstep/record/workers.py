@@ -196,6 +196,8 @@ class Workers:
         if total is None:
             return
         yield from (f"In a {NAME}: {note}" for note in total.notes)
+        if self._theirs.collector == "torch":
+            yield "The torch collector records workers' Python, and not their operators."
         if self._options.skips_steps:
             yield (
                 f"Workers' rows cover {total.run.recorded_steps:,} of their {total.run.steps:,} "
