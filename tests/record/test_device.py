@@ -229,6 +229,7 @@ def test_a_failing_window_costs_only_device_time(device, monkeypatch):
     assert "No space left on device" in notes(profile)
 
 
+@pytest.mark.filterwarnings("ignore:This process")
 def test_a_forked_child_stops_feeding_kineto(device, monkeypatch):
     stopped = []
     stop = kineto.Kineto._stop_recording_operators

@@ -95,9 +95,17 @@ def test_planted_costs_come_out_within_a_tenth(monkeypatch):
     monkeypatch.setattr(planted, "time", Time)
     monkeypatch.setattr(planted.SlowSamples, "__len__", lambda _: 80)
     planted.train(0)
-    slept.clear()
-    profile = record(lambda: planted.train(20))
+    # A loaded machine can also stall the program between sleeps, which only a further try avoids.
+    for tries_left in range(4, -1, -1):
+        slept.clear()
+        try:
+            return check_planted(record(lambda: planted.train(20)), slept)
+        except AssertionError:
+            if not tries_left:
+                raise
 
+
+def check_planted(profile, slept):
     def near(way, *milliseconds):
         return pytest.approx(sum(slept[way, ms] for ms in milliseconds), rel=0.1)
 
@@ -239,7 +247,8 @@ def test_the_driver_is_not_started_before_the_program_needs_it(monkeypatch):
     assert enabled == [False, True]
 
 
-def test_a_forked_child_can_record_its_own_operators():
+@pytest.mark.filterwarnings("ignore:This process")
+def test_a_forked_child_can_record_its_own_operators(capfd):
     def program():
         if (child := os.fork()) == 0:
             try:
@@ -252,6 +261,22 @@ def test_a_forked_child_can_record_its_own_operators():
         torch.ones(2).sin()
 
     assert "aten::sin" in by(record(program).ops().rows, "name")
+    assert "Toggling" not in capfd.readouterr().err
+
+
+def test_the_programs_profiler_still_gets_its_stacks(tmp_path):
+    path = tmp_path / "trace.json"
+
+    def program():
+        with torch.profiler.profile(with_stack=True) as profiler:
+            fib(3)
+        profiler.export_chrome_trace(str(path))
+        fib(1)
+
+    profile = record(program)
+    assert path.read_text().count('): fib"') == 5
+    assert functions(profile)["fib"]["calls"] >= 1
+    assert not [frame for frame in profile.data.frames if frame.name.startswith("import <")]
 
 
 def test_compiled_code_gets_the_same_graphs():

@@ -42,7 +42,7 @@ class Kineto:
     ) -> None:
         self._torch, self._instances, self._make_way = sys.modules["torch"], instances, make_way
         self.is_open = self.with_device = self.program_profiles = False
-        self._has_looked = self._left_state = False
+        self._has_looked = self._left_state = self._left_callback = False
         self._process, self._thread = os.getpid(), threading.get_ident()
         self._lock = threading.RLock()
         self._replaced: list[tuple[Any, str, Any, Any]] = []
@@ -130,7 +130,9 @@ class Kineto:
         with self._lock:
             if not (self._left_state and self.is_own_thread):
                 return
-            self._stop_recording_operators()
+            if self._left_callback:
+                self._left_callback = False
+                self._stop_recording_operators()
             if not self._program_is_profiling():
                 self._left_state = False
                 self._torch.autograd._prepare_profiler(*self._settings(False, False))
@@ -147,13 +149,14 @@ class Kineto:
         """A thread can stop Kineto only by closing a window of its own. The data is lost."""
         with self._lock:
             if self.is_open and not self.is_own_thread:
-                self.is_open, self._left_state = False, True
+                self.is_open, self._left_state, self._left_callback = False, True, True
                 self._torch.autograd._enable_profiler(*self._settings(False, False))
                 self._torch.autograd._disable_profiler()
 
     def _stop_recording_operators(self) -> None:
         host = self._torch.autograd.ProfilerActivity.CPU
-        self._torch.autograd._toggle_collection_dynamic(False, {host})
+        with _without_standard_error():  # torch warns of a trace that nobody will read
+            self._torch.autograd._toggle_collection_dynamic(False, {host})
 
     def _finds_profiler(self) -> bool:
         """One that was started before recording began."""
@@ -192,6 +195,16 @@ def _quietly() -> Iterator[None]:
     finally:
         if is_unset:
             del os.environ[_LOG_LEVEL]
+
+
+@contextlib.contextmanager
+def _without_standard_error() -> Iterator[None]:
+    with contextlib.ExitStack() as undo:
+        with contextlib.suppress(OSError), open(os.devnull, "wb") as nowhere:
+            undo.callback(os.close, kept := os.dup(2))
+            undo.callback(os.dup2, kept, 2)
+            os.dup2(nowhere.fileno(), 2)
+        yield
 
 
 def _forget_in_child() -> None:

@@ -40,6 +40,7 @@ class PythonCore:
         self._fault = ""
         self._is_seeded = self.lost_hook = self._is_interrupted = self._is_at_work = False
         self._offset = _epoch_offset()
+        self._borrower: tuple[Any, object] | None = None
 
     def open(self, listener: Listener, shortest_call: int, _with_inputs: bool) -> None:
         if sys.getprofile():
@@ -76,7 +77,7 @@ class PythonCore:
         if was_on and not self.on:
             self.lost_hook |= not has_hook and not self._is_interrupted
             self._leave_stack(has_hook)
-        if has_hook or sys.getprofile() is None:
+        if has_hook or (sys.getprofile() is None and not self._hook_is_lent()):
             sys.setprofile(self._on_event if self.on else None)
         if self.watcher.on_line and sys.gettrace() in (None, self._on_new_frame):
             sys.settrace(self._on_new_frame if self.on else None)
@@ -190,6 +191,8 @@ class PythonCore:
             if now > self.due_at and not top.mutes:
                 self.shielded(self.overdue, event)
             self._follow(top, frame, event, argument)
+            if self.watcher.wants_hook:
+                self._lend_hook()
         except RecursionError:
             self._is_seeded = False
         except BaseException as error:
@@ -233,9 +236,21 @@ class PythonCore:
         if sys.getprofile() is None:
             self._take_back_hooks()
 
+    def _lend_hook(self) -> None:
+        """Older releases of torch fail if their tracer takes the place of another hook."""
+        profiler, self.watcher.wants_hook = self.watcher.wants_hook, None
+        self._borrower, self.lost_hook = (profiler, profiler.kineto_results), True
+        self._leave_stack(True)
+        sys.setprofile(None)
+
+    def _hook_is_lent(self) -> bool:
+        if self._borrower and self._borrower[0].kineto_results is not self._borrower[1]:
+            self._borrower = None
+        return self._borrower is not None
+
     def _take_back_hooks(self) -> None:
         """Python drops a hook that raises, or that has no room left on the stack."""
-        if self.on:
+        if self.on and not self._hook_is_lent():
             self.lost_hook |= not self._is_interrupted
             self._is_interrupted = False
             self._leave_stack(False)

@@ -36,9 +36,10 @@ class TorchRecorder(NativeRecorder):
     collector_name = "torch"
 
     def start(self) -> None:
-        self.notes.append(_LIMITS)
-        if self.options.memory:
-            self._warn(_NO_MEMORY)
+        if not self.options.is_worker:
+            self._note(_LIMITS)
+            if self.options.memory:
+                self._warn(_NO_MEMORY)
         super().start()
 
     def snapshot(self) -> "Profile":

@@ -22,6 +22,10 @@ _PHASES = {
     Role.OPTIMIZER_STEP: Phase.OPTIMIZER,
     Role.OPTIMIZER_OTHER: Phase.OPTIMIZER,
 }
+_FOLDED_OR_OURS = {
+    *(Role.IMPORT, Role.TORCH_IMPORT, Role.COMPILE, Role.COMPILER_VISIT),
+    *(Role.HIDDEN, Role.GATEWAY, Role.ENTRANCE),
+}
 _LABELS = ("record_function.__enter__", "record_function.__exit__")
 
 
@@ -57,6 +61,7 @@ class Watcher:
         self.stack = [Open(None, Sight.UNSEEN, None)]
         self.module_type: type | tuple[()] = ()
         self.on_line: Any = None  # the trace function for own code, once there are operators
+        self.wants_hook: Any = None  # a profiler of the program's that is about to take it
         self.calls = self._labels = 0
         self._has_run_module = False
         self._functions: dict[int, tuple[int, Role, Author, CodeType]] = {}
@@ -100,7 +105,7 @@ class Watcher:
             frame.f_code
         )
         line, caller = self._line(), self.stack[-1]
-        if role >= Role.IMPORT:
+        if role in _FOLDED_OR_OURS:
             return self._special_starts(frame, role, line, live)
         entry, module = Open(frame, Sight.FRAME, caller), None
         if role:
@@ -239,6 +244,8 @@ class Watcher:
             entry.at_return = self._optimizer_stepped
         elif live and role == Role.OPTIMIZER_INIT:
             entry.at_return = self._set_up_continues
+        elif live and role == Role.OTHER_PROFILER and self._listener.wants_hook(_arguments(frame)):
+            self.wants_hook = _arguments(frame)[0]
         if entry.phase != outer:
             self._diary.enter_phase(entry.phase)
         return module
