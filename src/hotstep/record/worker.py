@@ -5,6 +5,7 @@ request to the pipe NAME.ask, and the worker answers with NAME.part or, for good
 """
 
 import contextlib
+import gc
 import os
 import pickle
 import threading
@@ -74,6 +75,7 @@ class _Worker:
                 self._recorder.step(None)
 
     def finish(self, _status: int) -> None:
+        gc.disable()  # the loader is waiting, and a full collection costs more than all the rest
         with self._lock, own_imports.on_this_thread():
             if self._is_recording and self._is_wanted:
                 self._is_recording = False
