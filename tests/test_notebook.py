@@ -93,6 +93,13 @@ def test_a_cell_is_recorded_with_its_source_and_without_ipythons_frames(kernel):
     assert kernel.value("loss.ndim") == 0
 
 
+def test_a_plain_recording_in_a_cell_is_as_tidy(kernel):
+    output = kernel.run("import hotstep\nwith hotstep.profile() as recording:\n    pause()")
+    tree = kernel.value("recording.result.tree().rows")
+    outermost = [(row["name"], row["file"]) for row in tree if row["depth"] == 2]
+    assert outermost == [("<module>", f"In[{output.number}]")]
+
+
 def test_a_line_is_left_as_typed_and_returns_its_profile(kernel):
     output = kernel.run("""profile = %hotstep -qr text = f"{1 + 1}  $net -l 'x" """)
     assert (output.error, output.shown) == (None, [])
