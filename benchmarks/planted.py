@@ -24,13 +24,29 @@ PLANTED = {
     **{f"{path} forward": costs[0] for path, costs in MODULES.items()},
     **{f"{path} backward": costs[1] for path, costs in MODULES.items()},
 } | {"head forward": 6, "head backward": 10, "data": 16, "forward": 22, "backward": 46}
-TRACED_BACKWARD = {"Net_0": 46, "Stage_0": 12, "Stage_1": 4, "Stage_2": 20}
+TRACED_BACKWARD = {"Net": 46, "Stage_0": 12, "Stage_1": 4, "Stage_2": 20}
 TRACE = """
 import runpy, sys, torch
 output = sys.argv.pop()
 with torch.profiler.profile(with_stack=True) as profiler:
     runpy.run_path(sys.argv.pop(), run_name="__main__")
 profiler.export_chrome_trace(output)
+"""
+
+
+UNPROFILED = """
+import sys, time
+sys.path.insert(0, sys.argv[1])
+import planted
+forward, times = planted.Stage.forward, []
+def timed(stage, x):
+    started = time.perf_counter()
+    x = forward(stage, x)
+    times.append(time.perf_counter() - started)
+    return x
+planted.Stage.forward = timed
+planted.train(20)
+print(sum(times[::3]) * 1000 / 20)
 """
 
 
@@ -64,6 +80,9 @@ def report_errors(source, runs, planted):
 
 def main(repeats=3):
     script = EXAMPLES / "planted.py"
+    timed = (measure(*PYTHON, "-c", UNPROFILED, EXAMPLES).output for _ in range(repeats))
+    stem = statistics.median(float(output.split()[-1]) for output in timed)
+    report("no profiler, by two clock readings: Net.stem forward", f"{stem / 4 - 1:+.1%}")
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "planted")
 

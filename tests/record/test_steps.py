@@ -210,6 +210,25 @@ def test_every_records_one_step_in_n_and_times_them_all(explicit):
     assert (row["calls"], row["backward_ns"], row["backward_ns_per_sample"]) == (8, 800, 50)
 
 
+@pytest.mark.parametrize("options", [{}, {"every": 2}, {"every": 2, "collector": "torch"}])
+def test_an_optimizer_that_calls_its_base_steps_once(options):
+    class Twice(torch.optim.SGD):
+        def step(self):
+            super().step()
+
+    job = Job()
+    job.optimizer = Twice(job.model.parameters(), lr=0.1)
+    assert record(lambda: [job.step() for _ in range(6)], **options).steps().run["steps"] == 6
+
+
+def test_steps_that_are_only_timed_keep_their_own_times_and_samples():
+    times = [50_000_000 if n % 37 == 0 else n for n in range(1, 300)]
+    loop = lambda: [(spend(ns), hotstep.step(samples=ns % 3)) for ns in times]  # noqa: E731
+    profile = record(loop, every=70)
+    assert (walls(profile), samples(profile)) == (times, sum(ns % 3 for ns in times))
+    assert walls(record(loop, every=70, stop_after=100)) == times[:100]
+
+
 def test_steps_records_a_range():
     job = Job()
     profile = record(lambda: [job.step() for _ in range(9)], steps="3:6")

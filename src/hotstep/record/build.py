@@ -22,7 +22,7 @@ from hotstep.record.messages import say
 SOURCES = Path(__file__).parent / "native"
 CORE, TORCH_HALF = "hotstep_core", "hotstep_torch"
 
-_FLAGS = ["-O2", "-DNDEBUG", "-fPIC", "-fvisibility=hidden", "-w"]
+_FLAGS = ["-O2", "-DNDEBUG", "-fPIC", "-fvisibility=hidden", "-fno-plt", "-w"]
 _REMEDY = "install g++ 10 or newer, or name a C++20 compiler in CXX"
 
 Finish = Callable[[Path], None]
@@ -61,7 +61,6 @@ def load_torch_half(finish: Finish) -> tuple[ModuleType, Path]:
 
 
 def load_memory_library() -> ModuleType:
-    flags = ["-O1", "-fno-access-control", "-ltorch_python"]
     return _load_for_torch("hotstep_memory", "memory.cpp", flags, "--memory on ", lambda _: None)[0]
 
 

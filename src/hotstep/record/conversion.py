@@ -21,7 +21,7 @@ def to_profile(
     recorder: "NativeRecorder", capture: dict[str, Any], run: Run, ns_a_tick: float
 ) -> Profile:
     book = recorder.steps.book
-    rows, kept_steps = book.log.rows.tobytes(), dict(book.details.timelines)
+    rows, kept_steps = book.log.packed(), dict(book.details.timelines)
     steady_steps = book.details.steady_steps
     steps = _steps(rows, ns_a_tick)
     tree = CapturedTree(
@@ -69,7 +69,9 @@ def to_profile(
 
 def _steps(packed: bytes, ns_a_tick: float) -> Steps:
     rows = np.frombuffer(packed).reshape(-1, step_log.WIDTH)
-    phases = np.rint(rows[:, step_log.PHASES] * ns_a_tick)
+    rows = np.maximum(0, rows)  # the clocks of a thread that took over may be behind
+    overhead = np.fmin(rows[:, step_log.PHASE_OVERHEADS], rows[:, step_log.PHASES])
+    phases = np.rint((rows[:, step_log.PHASES] - overhead) * ns_a_tick)
     timed = np.rint(rows[:, step_log.NET_WALL] * ns_a_tick)
     wall = np.where(np.isnan(phases[:, 0]), timed, phases.sum(axis=1))
     count = rows[:, step_log.COUNT]
@@ -80,7 +82,7 @@ def _steps(packed: bytes, ns_a_tick: float) -> Steps:
         samples=rows[:, step_log.SAMPLES],
         wall_ns=wall,
         slowest_ns=np.where(count == 1, wall, np.rint(rows[:, step_log.SLOWEST] * ns_a_tick)),
-        overhead_ns=np.rint(rows[:, step_log.PHASE_OVERHEADS] * ns_a_tick),
+        overhead_ns=np.rint(overhead * ns_a_tick),
         **dict(zip(PHASE_COLUMNS, phases.T, strict=True)),
     )
 

@@ -18,7 +18,7 @@ from hotstep.model.frames import Kind
 
 COSTS_FILE = "costs.json"
 WITH_SHAPES = "+shapes"
-_LOOPS_BETWEEN_READINGS = 1000
+_LOOPS_BETWEEN_READINGS = 3000
 
 
 class Cost(NamedTuple):

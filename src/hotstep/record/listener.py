@@ -72,9 +72,9 @@ class Listener:
         if is_call:
             self._census.refresh(known, arguments[0])
         forward = forward_passes.describe(
-            arguments, known.number or 0, bool(is_call), known.has_parameters
+            arguments, known.number or 0, method, bool(is_call), known.has_parameters
         )
-        self.steps.forward_begins(forward._replace(method=method), operators)
+        self.steps.forward_begins(forward, operators)
 
     def module_returns(self, raised: int, operators: int) -> None:
         self.steps.forward_ends(bool(raised), operators)

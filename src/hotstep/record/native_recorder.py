@@ -8,7 +8,7 @@ from types import CodeType
 from typing import TYPE_CHECKING, Any
 
 from hotstep.model.run import Run
-from hotstep.record import collector, costs, environment
+from hotstep.record import collector, costs, environment, quick_steps
 from hotstep.record.clocks import at_one_moment
 from hotstep.record.generated import is_compiled_step
 from hotstep.record.listener import Listener
@@ -16,7 +16,7 @@ from hotstep.record.messages import say
 from hotstep.record.module_census import ModuleCensus
 from hotstep.record.options import Options
 from hotstep.record.probe import PROBES, Probe
-from hotstep.record.roles import Role, library_roots, role_of
+from hotstep.record.roles import library_roots
 from hotstep.record.schedule import Schedule
 from hotstep.record.sources import Sources
 from hotstep.record.steps import Rule, StepFinder
@@ -46,9 +46,12 @@ class NativeRecorder:
         self.probes: list[Probe] = []
         self._schedule = Schedule(options)
         self._optimizer_hook: Any = None
+        self._skips_steps, self._least_rule_to_skip = options.skips_steps, Rule.EXPLICIT
         self._stopped_at: tuple[int, int] | None = None
         self._paused_ticks = 0
-        self.step = functools.partial(self.core.shielded, self._guarded, self._step_was_called)
+        book = functools.partial(self.core.shielded, self._guarded, self._step_was_called)
+        self._quick = quick_steps.QuickSteps(self.core.ticks, book)
+        self.step = self._quick.step if options.skips_steps else book
         self.open_label, self.close_label = self.core.open_label, self.core.close_label
 
     def start(self) -> None:
@@ -60,6 +63,7 @@ class NativeRecorder:
         )
         costs.reference_ticks(core.ticks)  # warms it up, and gives the clock time to show its rate
         shortest_call = round(_SHORTEST_TIMELINE_CALL_NS / self.ns_a_tick())
+        self._longest_quick_step = round(quick_steps.LONGEST_NS / self.ns_a_tick())
         core.open(self._listener, shortest_call, self.options.shapes)
         self._set_costs(self._python_costs)
         self._listener.optimizer_appears = self._optimizer_appears
@@ -85,6 +89,7 @@ class NativeRecorder:
             if self._optimizer_hook:
                 self._optimizer_hook.remove()
             self.gauge.read()
+            self.steps.steps_were_timed(self._quick.take())
             self.steps.program_ended()
             for probe in self.probes:
                 self._guarded(probe.stop, error)
@@ -119,7 +124,7 @@ class NativeRecorder:
             library_roots=library_roots(),
             finished=self._stopped_at is not None,
         )
-        is_stuck = Rule.OPTIMIZER == self.steps.rule < self._least_rule_to_skip()
+        is_stuck = Rule.OPTIMIZER == self.steps.rule < self._least_rule_to_skip
         if self.options.skips_steps and is_stuck:
             self._note(
                 "The whole run was recorded: with a compiled optimizer, --every and --steps need a "
@@ -174,14 +179,26 @@ class NativeRecorder:
             hook = functools.partial(self.core.shielded, self._guarded, self._optimizer_stepped)
             self._optimizer_hook = register(hook)
             self._listener.hears_optimizers = False
+            self._least_rule_to_skip = Rule.OPTIMIZER
 
     def _optimizer_stepped(self, optimizer: object, *_arguments: object) -> None:
-        if not _inside_another_optimizer():
+        if self.steps.rule < Rule.EXPLICIT and not _inside_another_optimizer():
             self.steps.optimizer_stepped(optimizer)
 
     def _step_was_called(self, samples: int | None) -> None:
-        self._attach_torch()
+        if not self.has_torch:
+            self._attach_torch()
+        self.steps.steps_were_timed(self._quick.take())
         self.steps.step_was_called(samples)
+        if not self._hooks.on:
+            self._quick.allow(self._uneventful_steps(), self._longest_quick_step)
+
+    def _uneventful_steps(self) -> int:
+        """How many of the next steps neither switch the hooks on nor stop the program."""
+        done = self.steps.book.log.count
+        ends = range(done + 1, done + 1 + quick_steps.MOST_WAITING)
+        matter = (n for n in ends if self._schedule.records(n) or n == self.options.stop_after)
+        return next(matter, ends.stop) - ends.start
 
     def _guarded(self, method: Any, *arguments: object) -> None:
         try:
@@ -193,7 +210,7 @@ class NativeRecorder:
     def _after_step(self) -> bool:
         steps, options = self.steps, self.options
         done = steps.book.log.count
-        if options.skips_steps and steps.rule >= self._least_rule_to_skip():
+        if self._skips_steps and steps.rule >= self._least_rule_to_skip:
             if done == 1 and not (self._schedule.records(0) and steps.book.log.recorded):
                 self._hooks.switch(False)
                 self.core.clear()
@@ -208,9 +225,6 @@ class NativeRecorder:
             self._note(f"The program was stopped after {done:,} steps, by --stop-after.")
             raise StopProgram(0)
         return self._hooks.on
-
-    def _least_rule_to_skip(self) -> Rule:
-        return Rule.OPTIMIZER if self._optimizer_hook else Rule.EXPLICIT
 
     def _awaits_optimizer(self) -> bool:
         """Whether the steps so far are only the forward passes before an optimizer's first."""
@@ -238,8 +252,12 @@ def _torch_is_imported() -> bool:
 
 
 def _inside_another_optimizer() -> bool:
-    frame, wrappers = sys._getframe(), 0
-    while frame := frame.f_back:  # type: ignore[assignment]
-        code = frame.f_code
-        wrappers += code.co_name == "wrapper" and role_of(code) == Role.OPTIMIZER_STEP
-    return wrappers > 1
+    """Called from a post hook, whose caller is the wrapper that every optimizer's step shares."""
+    frame: Any = sys._getframe(3)
+    while frame.f_code.co_name == "shielded":  # a frame only in the fallback
+        frame = frame.f_back
+    wrapper = frame.f_code
+    while frame := frame.f_back:
+        if frame.f_code is wrapper:
+            return True
+    return False

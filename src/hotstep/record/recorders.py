@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Protocol
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any, Protocol
 
 from hotstep.record import collector
 from hotstep.record.build import BuildError
@@ -86,14 +87,10 @@ class ChosenRecorder:
         if self.core:
             self.core.lend_stack(frames)
 
-    def step(self, samples: int | None, /) -> None:
-        self._current.step(samples)
-
-    def open_label(self, name: str, /) -> object:
-        return self._current.open_label(name)
-
-    def close_label(self, token: object, /) -> None:
-        self._current.close_label(token)
+    # Not methods, which would cost each step a call and which dynamo would look into.
+    step: Any = property(attrgetter("_current.step"))
+    open_label: Any = property(attrgetter("_current.open_label"))
+    close_label: Any = property(attrgetter("_current.close_label"))
 
     def _use_torch(self, error: BuildError | None) -> None:
         from hotstep.record.fallback.recorder import TorchRecorder

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from hotstep.record import interference
-from hotstep.record.clocks import NO_TIME, WALL, Ledger, plus
+from hotstep.record.clocks import WALL, Ledger
 from hotstep.record.step_details import KeptStep, StepDetails
 from hotstep.record.step_log import Step, StepLog
 
@@ -12,10 +12,8 @@ _REVISABLE = 64  # so many first steps can still be joined, if they prove to be 
 
 
 def joined(steps: Sequence[Step], samples: int | None) -> Step:
-    span, unrecorded = NO_TIME, 0
-    for step in steps:
-        span = plus(span, step.span)
-        unrecorded += 0 if step.recorded else step.span[WALL]
+    span = tuple(map(sum, zip(*(step.span for step in steps), strict=True)))
+    unrecorded = sum(step.span[WALL] for step in steps if not step.recorded)
     # The moment between an optimizer's step and hotstep.step() does not spoil a recorded step.
     return Step(span, samples, any(s.recorded for s in steps) and unrecorded * 20 <= span[WALL])
 
@@ -36,7 +34,7 @@ class StepBook:
         self.log = StepLog()
         self.disturbed = 0  # steps that a snapshot may have slowed noticeably
         self.details = StepDetails(self._ledger)
-        self.first_steps: list[Step] = []  # the last of them is the sum of all later ones
+        self.first_steps: list[Step] = []  # past _REVISABLE, each may be the sum of many
 
     def add(self, step: Step, is_whole_in_ledger: bool = True) -> None:
         number = self.log.count
@@ -46,11 +44,12 @@ class StepBook:
         self.disturbed += disturbed > _NOTICEABLE
         if steady:
             self.details.offer(KeptStep(number, net_ticks, step.span[WALL]), disturbed)
-        self._ledger.end_step(steady)
-        if len(self.first_steps) == _REVISABLE:
-            rest = [self.first_steps.pop(), step]
-            step = joined(rest, total_samples(rest))
+        if step.recorded or not number:
+            self._ledger.end_step(steady)
         self.first_steps.append(step)
+        if len(self.first_steps) == 2 * _REVISABLE:
+            rest = self.first_steps[_REVISABLE - 1 :]
+            self.first_steps[_REVISABLE - 1 :] = [joined(rest, total_samples(rest))]
 
     def join_first(self, count: int) -> None:
         """Makes one step of the first `count`, if it is not too late."""

@@ -1,7 +1,6 @@
 """Chooses the few steps whose detail is kept: a fair sample, the slowest and a typical one."""
 
 import random
-import statistics
 from typing import NamedTuple
 
 from hotstep.record.clocks import Ledger
@@ -34,7 +33,7 @@ class StepDetails:
         self.steady_steps += 1
         if slot < SAMPLE_SIZE:
             self._sample[slot : slot + 1] = [ticks]
-            self._median = statistics.median_low(self._sample)
+            self._median = sorted(self._sample)[(len(self._sample) - 1) // 2]
             self._ledger.keep_step(slot, False)
         slowest, typical = self.timelines.get(SLOWEST), self.timelines.get(TYPICAL)
         if slowest is None or ticks * (1 - disturbed) > self._slowest_ticks:

@@ -1,12 +1,13 @@
 """Finds a program's steps and samples from what the collector tells of it."""
 
+import functools
 import threading
 import weakref
 from collections.abc import Callable
 from enum import IntEnum
 
 from hotstep.record.clocks import NO_TIME, Ledger, Span, between
-from hotstep.record.forward_passes import Forward, SampleCount
+from hotstep.record.forward_passes import Forward, SampleCounts, count_samples, models_samples
 from hotstep.record.options import Options
 from hotstep.record.step_book import StepBook, joined, total_samples
 from hotstep.record.step_log import Step
@@ -48,10 +49,11 @@ class StepFinder:
         self._newcomers_step = 0
         self._open: list[_OpenForward] = []
         self._seen_model = False
-        self._module_mark, self._module_samples = NO_TIME, SampleCount()
+        self._module_mark = NO_TIME
+        self._module_samples: SampleCounts = {}
         self._local = threading.local()
         self._follow_this_thread()
-        self.progress = StepInProgress(lambda: ledger.clocks(True), self._cut)
+        self.progress = StepInProgress(functools.partial(ledger.clocks, True), self._cut)
         self._start_here(ledger.clocks(True))
 
     @property
@@ -88,7 +90,8 @@ class StepFinder:
             return
         self._start(ended.began)
         self.progress.forward_ran(forward)
-        self._module_samples.add(forward)
+        if self.rule <= Rule.MODULE:
+            count_samples(self._module_samples, forward)
         self._seen_model |= forward.has_parameters
         is_model = not forward.is_loss and (forward.has_parameters or not self._seen_model)
         if self._open:
@@ -105,7 +108,8 @@ class StepFinder:
             return
         turn = self._turns.turn_of(optimizer)
         self._round.append(self._finish(None))
-        self._adopt(Rule.OPTIMIZER)
+        if self.rule != Rule.OPTIMIZER:
+            self._adopt(Rule.OPTIMIZER)
         if turn == Turn.REVEALS_TURNS:
             self.book.join_first(self._newcomers_step + 1)
         if turn in (Turn.CONTINUES, Turn.REVEALS_TURNS):
@@ -131,9 +135,17 @@ class StepFinder:
             parts = [*self.book.first_steps, *self._round, step]
             given = samples is not None or self._options.samples
             step = joined(parts, step.samples if given else total_samples(parts))
-        self._adopt(Rule.EXPLICIT)
+        if self.rule != Rule.EXPLICIT:
+            self._adopt(Rule.EXPLICIT)
         self.book.add(step)
         self._recording = self._after_step()
+
+    def steps_were_timed(self, steps: list[tuple[int, int | None]]) -> None:
+        """The ticks and samples of calls of hotstep.step() that came with the hooks off."""
+        for ticks, samples in steps:
+            self.samples_were_given |= samples is not None
+            given = self._options.samples if samples is None else samples
+            self.book.add(Step(self.progress.finish_unwatched(ticks), given, False))
 
     def program_ended(self) -> None:
         # One step each, and no more, is a single round.
@@ -141,30 +153,31 @@ class StepFinder:
             self.book.join_first(2)
 
     def _finish(self, samples: int | None) -> Step:
-        span, counted = self.progress.finish()
+        if self._recording:
+            span, counted = self.progress.finish()
+        else:
+            span, counted = self.progress.finish_unwatched(), None
         if samples is None:
-            samples = self._options.samples or (counted if self._recording else None)
+            samples = self._options.samples or counted
         return Step(span, samples, self._recording)
 
     def _end_module_step(self) -> None:
         now = self._ledger.clocks(False)
-        samples = self._options.samples or self._module_samples.total
+        samples = self._options.samples or models_samples(self._module_samples)
         self.rule = Rule.MODULE
         self._ledger.cut(True)
         self.book.add(Step(between(self._module_mark, now), samples, True))
-        self._module_mark, self._module_samples = now, SampleCount()
+        self._module_mark, self._module_samples = now, {}
         self._after_step()
 
     def _adopt(self, rule: Rule) -> None:
-        if rule > self.rule:
-            self._ledger.cut(True)
-            self.rule = rule
-            self.book.start_over()
+        self._ledger.cut(True)
+        self.rule = rule
+        self.book.start_over()
 
     def _cut(self, in_step: bool) -> None:
-        # Until a higher rule shows itself, the ledger follows the modules' steps. What ends just
-        # after a recorded step, like the optimizer's own label, waits for the next recorded one.
-        if self.rule != Rule.MODULE and self._recording:
+        # Until a higher rule shows itself, the ledger follows the modules' steps.
+        if self.rule != Rule.MODULE:
             self._ledger.cut(in_step)
 
     def _start(self, mark: Span | None) -> None:
@@ -175,7 +188,7 @@ class StepFinder:
     def _start_here(self, mark: Span) -> None:
         self._ledger.cut(False)
         self.progress.restart(mark)
-        self._module_mark, self._module_samples = mark, SampleCount()
+        self._module_mark, self._module_samples = mark, {}
 
     def _follows(self, takes_over: bool = False) -> bool:
         """Whether the calling thread is the one whose steps count. Clocks are per thread."""

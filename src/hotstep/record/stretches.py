@@ -2,8 +2,14 @@
 
 from collections.abc import Callable
 
-from hotstep.record.clocks import NO_TIME, Span, between, plus
-from hotstep.record.forward_passes import Forward, SampleCount
+from hotstep.record.clocks import NO_TIME, WALL, Span, between, plus
+from hotstep.record.forward_passes import (
+    Forward,
+    SampleCounts,
+    add_samples,
+    count_samples,
+    models_samples,
+)
 
 
 class StepInProgress:
@@ -21,14 +27,15 @@ class StepInProgress:
 
     def restart(self, mark: Span) -> None:
         self._kept = self._dropped = NO_TIME
-        self._kept_samples, self._dropped_samples = SampleCount(), SampleCount()
+        self._kept_samples: SampleCounts = {}
+        self._dropped_samples: SampleCounts = {}
         self._trains = self._after_evaluation = False
         self._trained_modules: set[int] = set()
         self._begin_stretch(mark)
 
     def _begin_stretch(self, mark: Span) -> None:
         self._mark = mark
-        self._samples = SampleCount()
+        self._samples: SampleCounts = {}
         self._evaluated: dict[int, Forward] = {}
         self._has_training = self._has_backward = self._has_batch = False
 
@@ -60,7 +67,7 @@ class StepInProgress:
             self._end_stretch(in_step=True)
 
     def forward_ran(self, forward: Forward) -> None:
-        self._samples.add(forward)
+        count_samples(self._samples, forward)
         if forward.is_loss or not forward.has_parameters:
             return
         if forward.looks_like_evaluation:
@@ -74,15 +81,31 @@ class StepInProgress:
 
     def finish(self) -> tuple[Span, int | None]:
         """The step's time and samples. The next step starts here."""
+        if self._kept is self._dropped and not self._evaluated:  # one stretch, as is usual
+            now = self._clocks()
+            self._cut(True)
+            result = between(self._mark, now), models_samples(self._samples)
+            self.restart(now)
+            return result
         self._end_stretch(in_step=not (self._trains and self._is_evaluation()))
         if not self.has_trained:  # in a program that only infers, that was the work
             self._kept = plus(self._kept, self._dropped)
-            self._kept_samples.extend(self._dropped_samples)
+            add_samples(self._kept_samples, self._dropped_samples)
         elif self._dropped != NO_TIME:
             self.evaluations += 1
-        result = self._kept, self._kept_samples.total
+        result = self._kept, models_samples(self._kept_samples)
         self.restart(self._mark)
         return result
+
+    def finish_unwatched(self, ticks: int | None = None) -> Span:
+        """As `finish`, for a step that ran with the hooks off and so has only a wall time.
+
+        It ends now, or after `ticks`. The ledger is not cut: what ended just after the last
+        recorded step, like the optimizer's own label, counts towards the next.
+        """
+        started = self._mark
+        self._mark = self._clocks() if ticks is None else (started[WALL] + ticks, *started[1:])
+        return (self._mark[WALL] - started[WALL], *NO_TIME[1:])
 
     def _is_evaluation(self) -> bool:
         return bool(self._evaluated) and not self._has_training
@@ -92,10 +115,10 @@ class StepInProgress:
         span = between(self._mark, now)
         if in_step:
             self._kept = plus(self._kept, span)
-            self._kept_samples.extend(self._samples)
+            add_samples(self._kept_samples, self._samples)
         else:
             self._dropped = plus(self._dropped, span)
-            self._dropped_samples.extend(self._samples)
+            add_samples(self._dropped_samples, self._samples)
         self._cut(in_step or not self.has_trained)
         self._after_evaluation = not in_step
         self._begin_stretch(now)

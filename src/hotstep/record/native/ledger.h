@@ -98,6 +98,13 @@ class Ledger {
 
   // Copies the current step, as cut so far, to a slot. `now` is its end on the real clock.
   void keep(long slot, bool with_calls, Ticks now) {
+    // After many small operators, any large allocation makes glibc sort its free lists, for as long
+    // as 2% of a step. So room is set aside for many slots at once.
+    if (!kept.contains(slot)) {
+      for (size_t i = spare_.empty() ? kSlotsAtOnce : 0; i; i--) spare_.emplace_back().reserve(listed_.size());
+      kept[slot].times = std::move(spare_.back());
+      spare_.pop_back();
+    }
     KeptStep& step = kept[slot];
     step.times.clear();
     for (Node* node : listed_)
@@ -131,6 +138,8 @@ class Ledger {
 
  private:
   static constexpr size_t kTimelineLimit = 8192, kFollowedLimit = 1 << 20;
+  static constexpr size_t kSlotsAtOnce = 50;
+  std::vector<std::vector<NodeTime>> spare_;
   const Ticks finest_;
   uint64_t stretch_ = 0;
   std::atomic<uint32_t> newly_touched_{kNoNode};

@@ -88,7 +88,7 @@ inline Node* origin_of(Track& track, const Operator& backward) {
 }
 
 inline void operator_starts(const Operator& op) {
-  with_track([&](Track& track) {
+  with_track([&](Track& track) __attribute__((always_inline)) {
     if (!(track.top->flags & kIsOperator) && !hook_is_ours()) [[unlikely]] {
       if (track.knows_frames) lose_frames(track);
       reclaim_hook_soon();

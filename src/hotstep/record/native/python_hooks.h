@@ -90,7 +90,8 @@ inline PyObject* event_callbacks() {
 #else
 
 inline PyObject* g_installer = nullptr;
-inline pthread_t g_main_thread{};  // the only one that runs pending calls
+inline std::atomic<Slot*> g_main_slot{nullptr};
+inline PyThreadState* g_main_state = nullptr;
 
 inline int profile_hook(PyObject*, PyFrameObject* object, int event, PyObject* argument) {
   Frame* frame = *reinterpret_cast<Frame**>(reinterpret_cast<char*>(object) + hotstep_frame_data_offset);
@@ -106,7 +107,9 @@ inline int profile_hook(PyObject*, PyFrameObject* object, int event, PyObject* a
 
 // Needs no GIL.
 inline bool hook_is_ours() {
-  PyThreadState* thread = PyGILState_GetThisThreadState();
+  // The main thread's state is never freed, and asking for it costs two calls.
+  bool is_main = t_slot && t_slot == g_main_slot.load(std::memory_order_relaxed);
+  PyThreadState* thread = is_main ? g_main_state : PyGILState_GetThisThreadState();
   return thread && thread->c_profilefunc == profile_hook;
 }
 
@@ -119,7 +122,10 @@ inline void set_hooks(Py_tracefunc from, Py_tracefunc to) {
 
 // The installer reaches only threads that `threading` starts, which autograd's are not.
 inline void watch_new_threads() {
-  if (_PyOS_IsMainThread()) g_main_thread = pthread_self();
+  if (_PyOS_IsMainThread()) {
+    g_main_state = PyThreadState_Get();
+    g_main_slot = t_slot ? t_slot : claim_slot();
+  }
   set_hooks(nullptr, profile_hook);
 }
 inline void unwatch_threads() { set_hooks(profile_hook, nullptr); }
@@ -140,8 +146,8 @@ inline void take_hook_afresh() {
 }
 
 inline void reclaim_hook_soon() {
-  PyThreadState* thread = PyGILState_GetThisThreadState();
-  if (!thread || thread->c_profilefunc || !pthread_equal(pthread_self(), g_main_thread)) return;
+  // Only the main thread runs pending calls.
+  if (t_slot != g_main_slot || g_main_state->c_profilefunc) return;
   static std::atomic<bool> asked{false};
   if (asked.exchange(true)) return;
   auto reclaim = [](void*) {

@@ -28,6 +28,9 @@ inline std::atomic<Session*> g_session{nullptr};
 inline uint64_t g_session_number = 0;
 inline Slots* g_slots = new Slots;  // never destroyed: threads may outlive static destructors
 inline pthread_key_t g_slot_key;
+#if defined(__x86_64__) && defined(__GLIBC__)
+[[gnu::tls_model("initial-exec")]]  // saves a call an event; glibc keeps room for it
+#endif
 inline thread_local Slot* t_slot = nullptr;
 
 inline bool is_on() { return g_epoch.load() & 1; }

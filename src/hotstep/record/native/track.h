@@ -203,6 +203,11 @@ struct Track {
       if (node->parent != parent) return node;
       *guess = node;
     }
+    // torch's own work has usually pushed the likely next nodes out of the cache.
+    for (Node* likely : {node->first, node->next}) {
+      __builtin_prefetch(likely, 1);
+      __builtin_prefetch(reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(likely) + 64), 1);
+    }
     guess = &node->next;
     return node;
   }
