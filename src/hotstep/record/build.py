@@ -61,6 +61,7 @@ def load_torch_half(finish: Finish) -> tuple[ModuleType, Path]:
 
 
 def load_memory_library() -> ModuleType:
+    flags = ["-O1", "-fno-access-control", "-ltorch_python"]
     return _load_for_torch("hotstep_memory", "memory.cpp", flags, "--memory on ", lambda _: None)[0]
 
 

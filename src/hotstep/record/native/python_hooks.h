@@ -122,6 +122,7 @@ inline void set_hooks(Py_tracefunc from, Py_tracefunc to) {
 
 // The installer reaches only threads that `threading` starts, which autograd's are not.
 inline void watch_new_threads() {
+  if (!is_on()) return;  // an event can outlast its recording
   if (_PyOS_IsMainThread()) {
     g_main_state = PyThreadState_Get();
     g_main_slot = t_slot ? t_slot : claim_slot();
