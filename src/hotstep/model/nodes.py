@@ -81,16 +81,26 @@ class Nodes:
 
     def outermost(self, keys: NDArray[Any]) -> Mask:
         """Which nodes have no ancestor with the same key."""
+        start, end = self._walked
+        order = np.lexsort((start, keys))
+        # Each key gets a stretch of its own, so that one running maximum serves them all.
+        shift = np.append(0, np.cumsum(keys[order][1:] != keys[order][:-1])) * len(self)
+        covered = np.maximum.accumulate(end[order] + shift)
         outermost = np.ones(len(self), dtype=bool)
-        climbing = np.flatnonzero(self.parent != NONE)
-        above = self.parent[climbing]
-        while climbing.size:
-            repeated = keys[climbing] == keys[above]
-            outermost[climbing[repeated]] = False
-            above = self.parent[above]
-            going_on = ~repeated & (above != NONE)
-            climbing, above = climbing[going_on], above[going_on]
+        outermost[order[1:]] = (start[order] + shift)[1:] >= covered[:-1]
         return outermost
+
+    @cached_property
+    def _walked(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """Where each node's subtree starts and ends in a depth-first walk."""
+        size = self.subtree_sums(np.ones(len(self))).astype(np.int64)
+        order = np.argsort(self.parent, kind="stable")
+        before, parents = np.cumsum(size[order]) - size[order], self.parent[order]
+        start = np.empty_like(size)
+        start[order] = before - before[np.searchsorted(parents, parents)]  # after its siblings
+        for level in self.levels[1:]:
+            start[level] += start[self.parent[level]] + 1
+        return start, start + size
 
 
 def depths(parent: Indices) -> Indices:
