@@ -45,8 +45,8 @@ def sentences(whose: Attribution, steps: Pace | None, beside: dict[str, Any]) ->
         span = max(device.busy_ns + device.idle_ns, 1)
         exposed = device.exposed_communication_ns
         said.append(
-            f"The device was busy {duration(device.busy_ns)} ({device.busy_ns / span:.0%}) and idle"
-            f" {duration(device.idle_ns)}"
+            f"{_device_scope(profile)}, the device was busy {duration(device.busy_ns)}"
+            f" ({device.busy_ns / span:.0%}) and idle {duration(device.idle_ns)}"
             + f"; no computation covered {duration(exposed)} of communication" * bool(exposed)
             + "."
         )
@@ -143,3 +143,10 @@ def compilations(profile: Profile) -> list[Row]:
         {**vars(one.place), "step": one.step, "duration_ns": one.duration_ns, "reason": one.reason}
         for one in profile.compilations
     ]
+
+
+def _device_scope(profile: Profile) -> str:
+    """Its times stand beside those of one step of one rank, and are not such times."""
+    covered, ranks = profile.run.device_steps, len(profile.ranks)
+    scope = f"Over {counted(covered, 'step')}" if covered else "In all"
+    return scope + f", summed over {ranks:,} ranks" * (ranks > 1)

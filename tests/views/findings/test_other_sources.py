@@ -110,3 +110,13 @@ def test_with_workers_the_line_is_theirs_unless_the_wait_is_for_their_start(wait
     """
     (row,) = rows(tree(text))
     assert (row["file"], row["line"]) == ("app.py", line) and advice in row["advice"]
+
+
+@needs_corpus
+def test_shares_on_one_screen_are_of_the_same_step():
+    summary = view(hotstep.load(CORPUS / "traces" / "param_dlrm_8ranks").data, "summary")
+    assert {row["kind"] for row in summary.rows} == {"straggler", "device-sync"}
+    for row in summary.rows:
+        share = 100 * row["saving_ns"] / summary.beside["step_ns"]
+        assert row["saving_percent"] == pytest.approx(share, abs=0.1)
+    assert any("summed over 8 ranks, the device" in line for line in summary.lead)

@@ -12,6 +12,7 @@ from hotstep.model.nodes import Measures
 from hotstep.model.profile import Profile
 from hotstep.views.attribution import Attribution
 from hotstep.views.diff.quick_step import FEWEST_STEPS, QUICK, quick_step
+from hotstep.views.steady import over_steps
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,15 +50,20 @@ def run_times(whose: Attribution, *, per_step: bool, on_device: bool) -> RunTime
     # A worker's calls are not tied to its parent's steps, so they are spread over them all.
     tied = steady & (whose.in_main | bool((nodes.steady_self_ns[~whose.in_main] > 0).any()))
 
-    def mean(of_steady: Measures, of_all: Measures) -> Measures:
-        return np.where(tied, of_steady / (steps_compared(profile) or 1), of_all / steps)
+    def mean(of: Profile) -> tuple[Measures, Measures]:
+        count = steps_compared(of) or 1
+        steady_ns, steady_calls = over_steps(of, of.nodes.steady_self_ns, nodes.steady_calls, count)
+        all_ns, all_calls = over_steps(of, of.nodes.self_ns, nodes.calls, steps)
+        return (
+            np.where(tied, steady_ns / count, all_ns / steps),
+            np.where(tied, steady_calls / count, all_calls / steps),
+        )
 
     if on_device:
         self_ns = raw_ns = nodes.device_ns / device_steps
         calls = nodes.calls / device_steps
     else:
-        self_ns, raw_ns = (mean(n.steady_self_ns, n.self_ns) for n in (nodes, raw.nodes))
-        calls = mean(nodes.steady_calls, nodes.calls)
+        (self_ns, calls), (raw_ns, _) = mean(profile), mean(raw)
     timed = not on_device and bool(whose.in_main.any())
     whole_ns, raw_whole_ns, typical_whole_ns = (
         (timed and known) or float(np.nansum(times[whose.in_main])) / ranks

@@ -31,7 +31,7 @@ def find(span: Span) -> Iterator[Finding]:
     whose, nodes = span.whose, span.nodes
     if not span.profile.device or not span.has_calls:
         return
-    ns = span.self_ns * _blocking(span) * _unseen_factor(span)
+    ns = span.self_ns * _blocking(span)
     # The host could have been queuing work for as long as it waited, but only idle time is won.
     saving, idle = span.of_host(ns.sum()), span.of_host(span.wall_ns)
     if not saving or saving < LEAST_SHARE * span.wall_ns:
@@ -57,12 +57,6 @@ def find(span: Span) -> Iterator[Finding]:
     )
 
 
-def _unseen_factor(span: Span) -> float:
-    """A recording sees calls into the runtime only in the steps that device time covers."""
-    covered = span.profile.run.device_steps
-    return span.steps / covered if span.steps and covered else 1
-
-
 def _blocking(span: Span) -> Mask:
     """Calls that return only when the device has caught up, and that the program keeps making."""
     whose, nodes, profile = span.whose, span.nodes, span.profile
@@ -75,7 +69,5 @@ def _blocking(span: Span) -> Mask:
     by_profiler = holds(by_profiler, at(whose.caller, whose.caller)) & ~whose.within_operator
     repeated = span.calls >= LEAST_CALLS_WITHOUT_STEPS
     if span.steps:
-        repeated |= whose.within_operator | (
-            span.calls * _unseen_factor(span) >= max(span.steps, 2)
-        )
+        repeated |= whose.within_operator | (span.calls >= max(span.steps, 2))
     return np.asarray(waits & profile.is_kind(Kind.RUNTIME) & repeated & ~by_profiler)

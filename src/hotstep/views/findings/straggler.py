@@ -35,7 +35,6 @@ def find(span: Span) -> Iterator[Finding]:
         advice,
         _place(span, causes[0][0]) if causes else NOWHERE,
         saving_ns=gap * steps,
-        out_of_ns=(rank.step_ns or 0) * steps,
     )
 
 
