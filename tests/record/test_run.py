@@ -119,3 +119,43 @@ def test_a_training_script_is_recorded_from_before_it_imports_torch(tmp_path):
     assert "3 steps, 24 samples" in ours.stderr
     modules = by(hotstep.load(tmp_path / "planted.hotstep").modules().rows, "path")
     assert modules["Net.blocks.1"]["backward_ns"] > 3 * 19_000_000
+
+
+@pytest.mark.parametrize("stream", ["None", "sys.stdout", "open('log', 'w'); sys.stderr.close()"])
+def test_the_summary_goes_to_the_real_standard_error(tmp_path, stream):
+    write(tmp_path, "job.py", f"import sys\nsys.stderr = {stream}\nprint('mine')\n")
+    ours = run(tmp_path, "job.py")
+    assert (ours.returncode, ours.stdout) == (0, "mine\n")
+    assert "saved job.hotstep" in ours.stderr
+
+
+@pytest.mark.parametrize("collector", ["native", "torch"])
+def test_a_program_that_freezes_time_has_true_times(tmp_path, collector):
+    source = """
+        import time
+        def wait():
+            time.sleep(0.05)
+        for name in ("time", "monotonic", "perf_counter"):
+            setattr(time, name, lambda: 5.0)
+            setattr(time, name + "_ns", lambda: 5)
+        wait()
+    """
+    write(tmp_path, "job.py", source)
+    run(tmp_path, "--collector", collector, "job.py")
+    assert 45e6 < functions(hotstep.load(tmp_path / "job.hotstep"))["wait"]["total_ns"] < 60e9
+
+
+def test_a_forked_child_drops_the_hooks_without_the_switch_that_takes_torchs_lock(tmp_path):
+    source = """
+        import gc, os, sys
+        from hotstep.record import collector
+        core = collector.core()[0]
+        parent, switch = os.getpid(), core.switch
+        core.switch = lambda on: switch(on) if os.getpid() == parent else print("switched")
+        if os.fork():
+            os.wait()
+        else:
+            print(sys.getprofile(), gc.callbacks)
+    """
+    write(tmp_path, "job.py", source)
+    assert run(tmp_path, "job.py").stdout == "None []\n"

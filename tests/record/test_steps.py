@@ -1,5 +1,6 @@
 """Steps, phases and samples, on a fake clock."""
 
+import threading
 from collections import Counter
 
 import pytest
@@ -286,3 +287,39 @@ def test_a_stall_in_one_step_of_200_is_named_with_its_line(spend):
     assert (slowest.start_ns + slowest.duration_ns).max() == 5_100_000
     cause = profile.steps().slowest_step["causes"][0]
     assert (cause["line"], cause["extra_ns"]) == (stall.__code__.co_firstlineno + 1, 5_000_000)
+
+
+@pytest.mark.parametrize("options", [{"every": 3}, {"steps": "1:5"}, {"steps": "3:6"}])
+def test_with_optimizers_in_turns_the_tree_holds_whole_recorded_steps(options):
+    models = [nn.Linear(4, 1) for _ in range(2)]
+    optimizers = [torch.optim.SGD(model.parameters(), 0.1) for model in models]
+
+    def turn(model, optimizer):
+        spend(10)
+        model(torch.ones(2, 4)).sum().backward()
+        optimizer.step()
+
+    profile = record(lambda: [list(map(turn, models, optimizers)) for _ in range(12)], **options)
+    run = profile.data.run
+    assert run.steps == 12
+    assert run.recorded_steps >= 3
+    assert [row["calls"] for row in profile.modules().rows] == [run.recorded_steps] * 2
+
+
+def on_a_thread(function):
+    thread = threading.Thread(target=function)
+    thread.start()
+    thread.join()
+
+
+def test_switching_off_on_another_thread_is_not_taken_for_another_profiler():
+    profile = record(lambda: on_a_thread(lambda: [hotstep.step() for _ in range(6)]), steps="1:3")
+    assert (profile.data.run.steps, profile.data.run.recorded_steps) == (6, 2)
+    assert not [note for note in profile.data.notes if "Another profiler" in note]
+
+
+def test_stop_after_ends_a_thread_quietly_and_says_so(monkeypatch, capsys):
+    monkeypatch.setattr(threading, "excepthook", threading.__excepthook__)
+    profile = record(lambda: on_a_thread(lambda: [hotstep.step() for _ in range(9)]), stop_after=3)
+    assert (profile.data.run.steps, capsys.readouterr().err) == (3, "")
+    assert any(note.startswith("The thread that ran the steps") for note in profile.data.notes)

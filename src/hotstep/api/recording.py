@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast, overload
 
 from hotstep.errors import HotstepError
 from hotstep.record.destination import Destination
-from hotstep.record.native_recorder import StopProgram
+from hotstep.record.native_recorder import is_stop_after
 from hotstep.record.options import Options, StepRange, step_bounds
 from hotstep.record.roles import Role, mark
 from hotstep.record.session import Session
@@ -66,7 +66,7 @@ class Recording:
                         profile = in_a_notebook(profile, shell, {})
                     saved = session.save(profile) and session.destination
                     self._result = Profile(profile, saved.shown if saved else ())
-        return isinstance(error, StopProgram) or None
+        return is_stop_after(error) or None
 
     def __call__(self, function: _Function) -> _Function:
         """Each call prints its summary, and leaves its profile in the function's `result`."""
@@ -108,7 +108,7 @@ class _Call:
         stopped = self._recording.__exit__(*raised)
         if result := self._recording._result:
             self._wrapper.result = result
-            if not result.data.run.rank:  # one rank prints
+            if sys.stderr and not result.data.run.rank:  # one rank prints
                 result.summary().print(sys.stderr)
         return stopped
 

@@ -68,7 +68,7 @@ def finish(
         if ending:
             profile = replace(profile, notes=[*profile.notes, f"The program ended with {ending}."])
         saved = session.save(profile)
-    if not destination.rank:
+    if sys.stderr and not destination.rank:
         with own_imports.exclusively():
             _print(profile, destination, saved)
 
@@ -80,9 +80,11 @@ def _at_exit(
         return
     error = program.error
     ending = None if error is None else type(error).__name__
-    finish(session, destination, error, ending, ranks.were_started)
-    for failure in ranks.failures():
-        say(failure)
+    # By now the program's sys.stderr may be a closed log, or its standard output.
+    with contextlib.redirect_stderr(sys.__stderr__):
+        finish(session, destination, error, ending, ranks.were_started)
+        for failure in ranks.failures():
+            say(failure)
     if isinstance(error, KeyboardInterrupt):
         # Running source text, as any dataclass does, makes CPython forget that it was interrupted.
         with contextlib.suppress(KeyboardInterrupt):

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import gc
+import os
 import sys
 import threading
 from collections.abc import Callable
@@ -77,6 +78,7 @@ class Hooks:
 
     def __init__(self, collector: Core) -> None:
         self._core = collector
+        self._process = os.getpid()
         self.on = False
         if sys.version_info >= (3, 12):
             self._tool = _claim_tool(collector.events)
@@ -94,7 +96,15 @@ class Hooks:
             self._listen(False)
 
     def release(self) -> None:
-        self.switch(False)
+        if os.getpid() != self._process:
+            # The core is off since the fork. A switch would take torch's lock, which another thread
+            # may have held then, so torch's callback stays, and finds nothing to record.
+            self.on = False
+            self._listen(False)
+            if sys.version_info < (3, 12) and sys.getprofile() is self._core.events["profile"]:
+                sys.setprofile(None)
+        elif self.on:
+            self.switch(False)
         if sys.version_info >= (3, 12):
             sys.monitoring.free_tool_id(self._tool)
 

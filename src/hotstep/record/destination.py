@@ -5,10 +5,10 @@ import glob
 import itertools
 import os
 import shlex
-import time
 
 from hotstep.atomic import check_writable, write_atomically
 from hotstep.record import environment
+from hotstep.record.real_time import time
 
 SUFFIX = ".hotstep"
 # A rank's number and the job's size, as launchers other than torchrun give them.

@@ -1,8 +1,9 @@
 """How much of the program's time hotstep's snapshots may have taken, by holding the GIL."""
 
 import contextlib
-import time
 from collections.abc import Iterator
+
+from hotstep.record.real_time import time
 
 # Beside the thread's own processor time there is that of handing the GIL over, and of cold caches.
 _MARGIN = 2

@@ -1,10 +1,11 @@
 """Learns who owns each module that runs, while the modules are still alive."""
 
 import sys
-import time
 import weakref
 from collections.abc import Callable
 from typing import Any
+
+from hotstep.record.real_time import time
 
 # Wrappers that stand for the module inside them, by class and attribute.
 _WRAPPERS = {

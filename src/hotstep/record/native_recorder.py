@@ -2,7 +2,7 @@
 
 import functools
 import sys
-import time
+import threading
 from importlib import import_module
 from types import CodeType
 from typing import TYPE_CHECKING, Any
@@ -16,6 +16,7 @@ from hotstep.record.messages import say
 from hotstep.record.module_census import ModuleCensus
 from hotstep.record.options import Options
 from hotstep.record.probe import PROBES, Probe
+from hotstep.record.real_time import time
 from hotstep.record.roles import library_roots
 from hotstep.record.schedule import Schedule
 from hotstep.record.sources import Sources
@@ -27,8 +28,9 @@ if TYPE_CHECKING:
 _SHORTEST_TIMELINE_CALL_NS = 10_000
 
 
-class StopProgram(SystemExit):
-    """Raised in the program when --stop-after is reached."""
+def is_stop_after(error: BaseException | None) -> bool:
+    """Whether this is what a recorder raises in the program when --stop-after is reached."""
+    return type(error) is SystemExit and hasattr(error, "is_stop_after")
 
 
 class NativeRecorder:
@@ -211,10 +213,13 @@ class NativeRecorder:
         steps, options = self.steps, self.options
         done = steps.book.log.count
         if self._skips_steps and steps.rule >= self._least_rule_to_skip:
-            if done == 1 and not (self._schedule.records(0) and steps.book.log.recorded):
-                self._hooks.switch(False)
+            if steps.book.has_partial_step or (
+                done == 1 and not (self._schedule.records(0) and steps.book.log.recorded)
+            ):
+                if self._hooks.on:
+                    self._hooks.switch(False)
                 self.core.clear()
-                steps.book.disown_first()
+                steps.book.disown_all()
             if self._hooks.on != self._schedule.records(done):
                 self._hooks.switch(not self._hooks.on)
         if self._hooks.on:
@@ -222,9 +227,17 @@ class NativeRecorder:
         for probe in self.probes:
             probe.step_ended(self._hooks.on)
         if options.stop_after and done >= options.stop_after and not self._awaits_optimizer():
-            self._note(f"The program was stopped after {done:,} steps, by --stop-after.")
-            raise StopProgram(0)
+            raise self._stop_after(done)
         return self._hooks.on
+
+    def _stop_after(self, steps: int) -> SystemExit:
+        if not any(note.endswith("by --stop-after.") for note in self.notes):
+            is_main = threading.get_ident() == threading.main_thread().ident
+            what = "The program" if is_main else "The thread that ran the steps, and no other,"
+            self._note(f"{what} was stopped after {steps:,} steps, by --stop-after.")
+        stop = SystemExit(0)  # of a subclass, `threading` would print a traceback
+        vars(stop)["is_stop_after"] = True
+        return stop
 
     def _awaits_optimizer(self) -> bool:
         """Whether the steps so far are only the forward passes before an optimizer's first."""

@@ -3,11 +3,11 @@
 import contextlib
 import signal
 import threading
-import time
 from collections.abc import Callable, Iterator
 from typing import Protocol
 
 from hotstep.record import threads
+from hotstep.record.real_time import time
 
 # From the start of one snapshot to the end of the next must stay within the promised 10 s.
 INTERVAL_SECONDS, _PROMISE_SECONDS = 8.0, 9.5

@@ -6,7 +6,6 @@ import multiprocessing.process
 import os
 import subprocess
 import sys
-import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict
 from typing import Any
@@ -14,6 +13,7 @@ from typing import Any
 from hotstep.record import child_start
 from hotstep.record.destination import Destination
 from hotstep.record.patches import Patch
+from hotstep.record.real_time import time
 from hotstep.record.session import Session
 
 _SPAWNED = "torch.multiprocessing.spawn._wrap"

@@ -32,6 +32,7 @@ class StepBook:
     def start_over(self) -> None:
         self._ledger.forget_steps()
         self.log = StepLog()
+        self.has_partial_step = False  # in the tree, though the log calls it unrecorded
         self.disturbed = 0  # steps that a snapshot may have slowed noticeably
         self.details = StepDetails(self._ledger)
         self.first_steps: list[Step] = []  # past _REVISABLE, each may be the sum of many
@@ -56,11 +57,15 @@ class StepBook:
         steps = self.first_steps
         if len(steps) < _REVISABLE:
             self.start_over()
-            for step in [joined(steps[:count], steps[0].samples), *steps[count:]]:
+            recorded = {part.recorded for part in steps[:count]}
+            first = joined(steps[:count], steps[0].samples)._replace(recorded=all(recorded))
+            for step in [first, *steps[count:]]:
                 self.add(step, is_whole_in_ledger=False)
+            self.has_partial_step = len(recorded) > 1
 
-    def disown_first(self) -> None:
-        """The only step so far keeps its wall time, but the tree has forgotten it."""
-        (step,) = self.first_steps
+    def disown_all(self) -> None:
+        """The few steps so far keep their wall times, but the tree has forgotten them."""
+        steps = self.first_steps
         self.start_over()
-        self.add(step._replace(recorded=False))
+        for step in steps:
+            self.add(step._replace(recorded=False))

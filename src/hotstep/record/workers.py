@@ -8,7 +8,6 @@ import pickle
 import shutil
 import tempfile
 import threading
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, replace
 from importlib import import_module
@@ -18,6 +17,7 @@ from hotstep.record import child_start, own_imports, worker
 from hotstep.record.messages import say
 from hotstep.record.options import Options
 from hotstep.record.patches import Patch
+from hotstep.record.real_time import time
 
 if TYPE_CHECKING:
     from hotstep.model.profile import Profile

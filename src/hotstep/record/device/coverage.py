@@ -1,9 +1,9 @@
 """Keeps track of which steps device time covers, for either collector."""
 
-import time
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from hotstep.record.real_time import time
 from hotstep.record.steps import StepFinder
 
 if TYPE_CHECKING:

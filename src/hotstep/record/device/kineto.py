@@ -8,12 +8,12 @@ import functools
 import os
 import sys
 import threading
-import time
 import weakref
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from hotstep.record.device import accelerator
+from hotstep.record.real_time import time
 
 if TYPE_CHECKING:
     from hotstep.record.device.window import Window

@@ -3,7 +3,6 @@
 import functools
 import sys
 import threading
-import time
 from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -15,6 +14,7 @@ from hotstep.record.device.coverage import Coverage
 from hotstep.record.device.kineto import Kineto
 from hotstep.record.listener import came_from_signal_handler
 from hotstep.record.probe import Probe
+from hotstep.record.real_time import time
 from hotstep.record.steps import Rule
 
 if TYPE_CHECKING:

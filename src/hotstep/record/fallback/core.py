@@ -5,7 +5,6 @@ import gc
 import inspect
 import sys
 import threading
-import time
 from collections.abc import Callable
 from opcode import opname
 from time import perf_counter_ns
@@ -18,6 +17,7 @@ from hotstep.record.fallback.diary import Diary
 from hotstep.record.fallback.replay import Replay
 from hotstep.record.fallback.watcher import Open, Sight, Watcher
 from hotstep.record.listener import Listener
+from hotstep.record.real_time import time
 
 if TYPE_CHECKING:
     from hotstep.record.device.window import Window

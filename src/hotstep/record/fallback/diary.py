@@ -2,13 +2,13 @@
 
 import sys
 import threading
-import time
 from collections.abc import Callable
 from typing import Any
 
 from hotstep.model.frames import Phase
 from hotstep.record.clocks import Span
 from hotstep.record.fallback.replay import Line
+from hotstep.record.real_time import time
 
 _HEADROOM = 200  # frames, for hotstep's own work when the program is near its limit
 

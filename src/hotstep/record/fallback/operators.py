@@ -1,7 +1,6 @@
 """Keeps a window of Kineto's open for as long as the hook records, and plays each into the tree."""
 
 import sys
-import time
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +10,7 @@ from hotstep.record.device.kineto import Kineto
 from hotstep.record.fallback.core import LONGEST_WINDOW_NS, PythonCore
 from hotstep.record.listener import came_from_signal_handler
 from hotstep.record.probe import Probe
+from hotstep.record.real_time import time
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
