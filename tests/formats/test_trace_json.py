@@ -151,6 +151,18 @@ def test_an_endless_event_is_refused(monkeypatch):
         opened('{"traceEvents": [{"name": "' + "a" * 2000)
 
 
+@pytest.mark.parametrize(
+    "junk", ["{}", '{"ph": "i",}', '{"ph": "X", "cat": "other", "name": "a", "ts": 1, "dur": 1}']
+)
+def test_events_without_end_and_without_work_are_refused(monkeypatch, junk):
+    monkeypatch.setattr(limits, "MAX_EVENTS_BEFORE_WORK", 100)
+    monkeypatch.setattr(limits, "MAX_REPAIRS_BEFORE_WORK", 10)
+    listed = ",".join([junk] * (50 if ",}" in junk else 200))
+    with pytest.raises(HotstepError, match="events before its first call"):
+        opened(f'{{"traceEvents": [{listed}]}}')
+    assert opened(f'{{"traceEvents": [{json.dumps(op("aten::mm", 0, 1))}, {listed}]}}').ops().rows
+
+
 def test_other_events_may_hold_anything():
     counter = {"ph": "C", "name": 5, "pid": [1], "args": {"correlation": "high"}}
     profile = trace([counter, op("a", 0, 1, seq=2**64 - 1), span("mystery", "b", 0, 1)])

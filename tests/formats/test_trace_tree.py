@@ -147,6 +147,17 @@ def test_backward_goes_to_the_last_operator_with_its_number():
     assert [profile.data.frame_of(node).name for node in makers] == ["aten::addmm", "aten::relu"]
 
 
+def test_a_change_to_a_view_is_the_origin_of_its_copy_and_of_what_that_accumulates():
+    events = [op("aten::select", 0, 1, seq=3), op("aten::mul_", 2, 1, seq=4)]
+    events += [op("aten::sum", 4, 1, seq=7)]
+    events += [backward("torch::autograd::CopySlices", 10, 1, seq=5, made_on=1)]
+    events += [backward("torch::autograd::AccumulateGrad", 12, 1)]
+    assert origins(trace(events)) == {
+        "torch::autograd::CopySlices": "aten::mul_",
+        "torch::autograd::AccumulateGrad": "aten::mul_",
+    }
+
+
 def test_threads_number_their_nodes_apart():
     events = [op("aten::exp", 0, 1, seq=0), op("aten::sin", 0, 1, seq=0, tid=2)]
     events += [backward("SinBackward0", 5, 1, seq=0, made_on=1)]

@@ -38,6 +38,7 @@ def link_backward(events: Events, calls: Calls) -> Graph:
     forward, backward = np.flatnonzero(records), np.flatnonzero(is_backward & (sequence >= 0))
     threads = np.split(forward, np.flatnonzero(np.diff(calls.thread[forward])) + 1)
     threads = sorted((own for own in threads if len(own)), key=len, reverse=True)
+    _renumber_copy_slices(calls, sequence, forward, backward)
 
     origin = np.full(len(calls), NONE, np.int32)
     for thread_id in np.unique(made_on[backward])[:_THREADS_TRIED] if threads else ():
@@ -51,6 +52,16 @@ def link_backward(events: Events, calls: Calls) -> Graph:
         made_node[own[:-1][np.diff(sequence[own]) > 0]] = True
     _charge_accumulation(calls, origin, np.flatnonzero(is_backward))
     return Graph(origin, records, made_node)
+
+
+def _renumber_copy_slices(
+    calls: Calls, sequence: Numbers, forward: Positions, backward: Positions
+) -> None:
+    """An operator that changes a view in place makes a second node, whose number none reports."""
+    nodes = backward[calls.where(lambda f: f.name.endswith("::CopySlices"))[backward]]
+    if len(nodes):
+        in_place = forward[calls.where(lambda f: f.name.endswith("_"))[forward]]
+        sequence[nodes] -= np.isin(sequence[nodes] - 1, sequence[in_place])
 
 
 def _last_before(calls: Calls, sequence: Numbers, forward: Positions, nodes: Positions) -> Indices:
