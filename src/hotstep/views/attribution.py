@@ -65,12 +65,17 @@ class Attribution:
 
     @cached_property
     def in_background(self) -> Mask:
+        """On a side thread of the main process."""
+        return self.on_side_thread & self.in_main
+
+    @cached_property
+    def on_side_thread(self) -> Mask:
         """On a side thread that runs no operator, as a progress bar's does, in a torch program."""
         thread, profile = self.nearest(Kind.THREAD), self.profile
         working = thread[profile.is_kind(*OPERATOR_KINDS, *DEVICE_KINDS, Kind.RUNTIME)]
         is_main = np.array([frame.name == "MainThread" for frame in profile.frames], bool)
         beside = ~np.isin(thread, working) & ~holds(is_main[self.nodes.frame], thread)
-        return np.asarray(beside & self.in_main & bool(working.size))
+        return np.asarray(beside & bool(working.size))
 
     @cached_property
     def has_device(self) -> bool:

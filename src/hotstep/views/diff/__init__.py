@@ -64,7 +64,10 @@ def _changes(sides: list[list[Attribution]], aspect: Aspect) -> Table:
     per_step = all(steps_compared(whose.profile) for side in sides for whose in side)
     times = partial(run_times, per_step=per_step, on_device=aspect.on_device)
     old, new = (measure([times(whose) for whose in side], aspect.group) for side in sides)
-    return changes(old, new, aspect, per_step)
+    table = changes(old, new, aspect, per_step)
+    if any((whose.nodes.self_ns[whose.on_side_thread] > 0).any() for s in sides for whose in s):
+        table.notes.append("Left out: side threads that run no operator, which mostly wait.")
+    return table
 
 
 def check_name(by: str | None) -> None:

@@ -48,7 +48,7 @@ def describe_overall(
         clear = clear_ns / judgement.whole_ns if material else 0.0
     if clear:
         verdict = "slower" if clear > 0 else "faster"
-    elif clear is None or abs(shift or 0) > judgement.least_change:
+    elif clear is None or max(abs(shift or 0), abs(change or 0) / 2) > judgement.least_change:
         verdict = "unknown"
     else:
         verdict = "same"

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from hotstep.model.frames import Phase
 from hotstep.model.nodes import Measures
 from hotstep.model.profile import Profile
 from hotstep.views.attribution import Attribution
@@ -64,6 +65,9 @@ def run_times(whose: Attribution, *, per_step: bool, on_device: bool) -> RunTime
         calls = nodes.calls / device_steps
     else:
         (self_ns, calls), (raw_ns, _) = mean(profile), mean(raw)
+    # Side threads wait for as long as the step takes, and would pass for its cause.
+    counted = ~whose.on_side_thread | on_device
+    self_ns, raw_ns, calls = self_ns * counted, raw_ns * counted, calls * counted
     timed = not on_device and bool(whose.in_main.any())
     whole_ns, raw_whole_ns, typical_whole_ns = (
         (timed and known) or float(np.nansum(times[whose.in_main])) / ranks
@@ -76,8 +80,14 @@ def run_times(whose: Attribution, *, per_step: bool, on_device: bool) -> RunTime
 
     samples, typical_ns, error_ns = np.empty((0, len(nodes))), raw_ns, np.full(len(nodes), np.nan)
     if steady and len(profile.step_samples) >= FEWEST_STEPS:
-        samples = raw.step_samples.astype(np.float64)
-        quick_ns, quick_error_ns = quick_step(profile, raw)
+        samples = raw.step_samples.astype(np.float64) * counted
+        quick_ns, quick_error_ns = (ns * counted for ns in quick_step(profile, raw))
+        # Workers deliver in bursts, so a quick step has no wait however slow they are.
+        waits = (nodes.phase == Phase.DATA) & whose.in_main & (not whose.in_main.all())
+        waited = np.nan_to_num(samples[:, waits])
+        typical_whole_ns += float(waited.sum()) / len(samples) / ranks
+        quick_ns[waits] = waited.mean(axis=0)
+        quick_error_ns[waits] = waited.std(axis=0, ddof=1) / np.sqrt(len(samples))
         typical_ns = np.where(whose.in_main, quick_ns, raw_ns)
         error_ns = np.where(whose.in_main, quick_error_ns, np.nan)
         # On a busy machine no whole step is quick.
