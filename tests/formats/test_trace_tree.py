@@ -147,10 +147,11 @@ def test_backward_goes_to_the_last_operator_with_its_number():
     assert [profile.data.frame_of(node).name for node in makers] == ["aten::addmm", "aten::relu"]
 
 
-def test_a_change_to_a_view_is_the_origin_of_its_copy_and_of_what_that_accumulates():
+@pytest.mark.parametrize("number", [5, 6])
+def test_a_change_to_a_view_is_the_origin_of_its_copy_and_of_what_that_accumulates(number):
     events = [op("aten::select", 0, 1, seq=3), op("aten::mul_", 2, 1, seq=4)]
     events += [op("aten::sum", 4, 1, seq=7)]
-    events += [backward("torch::autograd::CopySlices", 10, 1, seq=5, made_on=1)]
+    events += [backward("torch::autograd::CopySlices", 10, 1, seq=number, made_on=1)]
     events += [backward("torch::autograd::AccumulateGrad", 12, 1)]
     assert origins(trace(events)) == {
         "torch::autograd::CopySlices": "aten::mul_",

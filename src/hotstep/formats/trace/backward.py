@@ -61,7 +61,9 @@ def _renumber_copy_slices(
     nodes = backward[calls.where(lambda f: f.name.endswith("::CopySlices"))[backward]]
     if len(nodes):
         in_place = forward[calls.where(lambda f: f.name.endswith("_"))[forward]]
-        sequence[nodes] -= np.isin(sequence[nodes] - 1, sequence[in_place])
+        # Between the two there may be a clone, of what the operator is about to overwrite.
+        follows = [np.isin(sequence[nodes] - gap, sequence[in_place]) for gap in (1, 2)]
+        sequence[nodes] -= np.select(follows, (1, 2)).astype(sequence.dtype)
 
 
 def _last_before(calls: Calls, sequence: Numbers, forward: Positions, nodes: Positions) -> Indices:
