@@ -53,7 +53,10 @@ def _parser(command: str | None) -> argparse.ArgumentParser:
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
     for name, purpose in COMMANDS.items():
         subparser = commands.add_parser(
-            name, help=purpose, description=purpose.capitalize() + ".", formatter_class=layout
+            name,
+            help=purpose,
+            description=f"{purpose[0].upper()}{purpose[1:]}.",
+            formatter_class=layout,
         )
         if name == command:
             module = import_module(f"hotstep.cli.{name}")

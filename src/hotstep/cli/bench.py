@@ -10,10 +10,10 @@ from hotstep.cli.output import add_format_argument, print_table
 
 EXAMPLES = """\
 examples:
-  hotstep bench -s 'a = torch.randn(1000, 1000)' 'torch.square(a)' 'a * a' 'a ** 2'
+  hotstep bench -s 'a = torch.randn(999, 999)' 'a.square()' 'a * a' 'a ** 2'
   hotstep bench -s 'a = torch.randn(512, 512, requires_grad=True)' --backward \\
       'a.norm()' 'a.square().sum().sqrt()'
-  hotstep bench -s 'from model import old, new, batch' 'old(batch)' 'new(batch)'
+  hotstep bench -s 'from model import old, new, x' 'old(x)' 'new(x)'
 
 Results are checked against the first statement's. `torch` needs no import.
 """

@@ -15,7 +15,7 @@ examples:
   hotstep diff before.hotstep after.hotstep
   hotstep diff before.hotstep after.hotstep --by lines
   hotstep diff old.json.gz new.json.gz --by kernels
-  hotstep diff main/ branch/                  folders of repeats resolve smaller changes
+  hotstep diff main/ branch/      folders of repeats resolve smaller changes
   hotstep diff main/ branch/ --fail-above 5 --format markdown
 """
 

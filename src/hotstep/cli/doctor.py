@@ -4,12 +4,19 @@ import argparse
 
 from hotstep.record.checkup import checks
 
+EXAMPLES = """\
+examples:
+  hotstep doctor
+  hotstep doctor && sbatch job.sh  submit only if the collector works
+
+It builds the collector if that has not been done, so run it once in a container
+image or on a login node. The exit status is 2 if the native collector cannot
+record here.
+"""
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = (
-        "It builds the collector if that has not been done, so run it once in a container image\n"
-        "or on a login node. The exit status is 2 if the native collector cannot record here."
-    )
+    parser.epilog = EXAMPLES
 
 
 def execute(arguments: argparse.Namespace) -> int:

@@ -9,8 +9,8 @@ from hotstep.record.program import Program
 
 EXAMPLES = """\
 examples:
-  hotstep run train.py --epochs 1            what follows the script is the script's
-  hotstep run -o before.hotstep -m my.train  a module, and a name for the profile
+  hotstep run train.py --epochs 1            the script keeps its arguments
+  hotstep run -o before.hotstep -m my.train  a module, and a name for the file
   hotstep run --stop-after 50 train.py       a quick look at a long job
   hotstep run --every 100 train.py           cheap enough to leave on
   torchrun --nproc-per-node 8 -m hotstep run train.py

@@ -9,7 +9,7 @@ from hotstep.cli.output import add_format_argument, print_table
 EXAMPLES = """\
 examples:
   hotstep show train.hotstep                       the summary
-  hotstep show train.hotstep --by modules          forward and backward by module
+  hotstep show train.hotstep --by modules          forward and backward times
   hotstep show train.hotstep --by lines --own src  only the lines under src/
   hotstep show train.hotstep --by ops --stack 5    who called each operator
   hotstep show train.hotstep --by functions --sort cumtime --limit 40
