@@ -6,7 +6,7 @@ from typing import Any
 from hotstep.api.in_notebook import in_a_notebook
 from hotstep.api.result import Profile
 from hotstep.model.own_code import is_hotstep
-from hotstep.record.native_recorder import StopProgram
+from hotstep.record.native_recorder import is_stop_after
 from hotstep.record.options import Options
 from hotstep.record.roles import Role, mark
 from hotstep.record.session import Session
@@ -31,7 +31,7 @@ def record_cell(
         error = raised
     data = session.stop(error) if session.is_live else None
     profile = None if data is None else Profile(in_a_notebook(data, shell, {file: name}))
-    return profile, None if isinstance(error, StopProgram) else error
+    return profile, None if is_stop_after(error) else error
 
 
 def cell_number(shell: Any) -> int:
