@@ -159,3 +159,8 @@ def test_a_forked_child_drops_the_hooks_without_the_switch_that_takes_torchs_loc
     """
     write(tmp_path, "job.py", source)
     assert run(tmp_path, "job.py").stdout == "None []\n"
+
+
+def test_a_program_that_lowers_the_recursion_limit_leaves_a_profile(tmp_path):
+    write(tmp_path, "job.py", "import sys\nsys.setrecursionlimit(50)\n")
+    assert "saved job.hotstep" in run(tmp_path, "job.py").stderr

@@ -323,3 +323,28 @@ def test_stop_after_ends_a_thread_quietly_and_says_so(monkeypatch, capsys):
     profile = record(lambda: on_a_thread(lambda: [hotstep.step() for _ in range(9)]), stop_after=3)
     assert (profile.data.run.steps, capsys.readouterr().err) == (3, "")
     assert any(note.startswith("The thread that ran the steps") for note in profile.data.notes)
+
+
+@pytest.mark.parametrize("end", [lambda: None, hotstep.step])
+def test_a_model_that_several_threads_serve_has_no_figures_for_a_step_or_sample(end):
+    model = nn.Linear(4, 1)
+
+    def request():
+        model(torch.ones(2, 4))
+        end()
+
+    profile = record(lambda: [(request(), on_a_thread(request)) for _ in range(3)])
+    (row,) = profile.modules().rows
+    assert (row["calls"], row["forward_ns_per_sample"]) == (6, None)
+    assert (profile.data.run.steps, profile.data.run.samples) == (None, None)
+    assert "several threads" in " ".join(profile.summary().notes)
+
+
+def test_threads_that_work_for_the_model_leave_its_steps_alone():
+    class Parallel(nn.Sequential):
+        def forward(self, inputs):
+            on_a_thread(lambda: self[0](inputs))
+
+    model = Parallel(nn.Linear(4, 1))
+    run = record(lambda: [model(torch.ones(2, 4)) for _ in range(3)]).data.run
+    assert (run.steps, run.samples) == (3, 6)

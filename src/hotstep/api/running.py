@@ -18,6 +18,8 @@ from hotstep.record.started_ranks import StartedRanks
 if TYPE_CHECKING:
     from hotstep.model.profile import Profile
 
+_FRAMES_TO_SAVE = 200  # the program may have lowered the recursion limit
+
 
 def run(program: Program, options: Options, output: str | None) -> int:
     """Returns or raises what makes the process end as it would under `python`."""
@@ -78,6 +80,7 @@ def _at_exit(
 ) -> None:
     if not session.is_live:
         return
+    session.recorder.lend_stack(_FRAMES_TO_SAVE)
     error = program.error
     ending = None if error is None else type(error).__name__
     # By now the program's sys.stderr may be a closed log, or its standard output.

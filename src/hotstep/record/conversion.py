@@ -23,6 +23,8 @@ def to_profile(
     book = recorder.steps.book
     rows, kept_steps = book.log.packed(), dict(book.details.timelines)
     steady_steps = book.details.steady_steps
+    if recorder.steps.misses_steps:  # every figure for a step or a sample would be too large
+        rows, steady_steps, capture = b"", 0, capture | {"kept": []}
     steps = _steps(rows, ns_a_tick)
     tree = CapturedTree(
         capture | {"steady_steps": steady_steps},

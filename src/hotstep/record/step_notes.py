@@ -10,11 +10,18 @@ _RULES = {
     Rule.OPTIMIZER: "A step ends when the optimizer steps.",
     Rule.EXPLICIT: "A step ends at hotstep.step().",
 }
+_SEVERAL_THREADS = (
+    "The model ran on several threads, and hotstep follows one thread's steps, so there are no "
+    "steps or samples. Counts and times cover all threads."
+)
+_PART_OF_THE_RUN = "Only the part of the run that --every or --steps chose was recorded."
 
 
 def step_notes(finder: StepFinder, options: Options, found_samples: bool) -> list[str]:
-    notes = [_RULES[finder.rule]]
     log = finder.book.log
+    if finder.misses_steps:
+        return [_SEVERAL_THREADS] + [_PART_OF_THE_RUN] * (log.recorded < log.count)
+    notes = [_RULES[finder.rule]]
     if finder.samples_were_given:
         notes.append("Samples are those given to hotstep.step().")
     elif options.samples:

@@ -49,6 +49,8 @@ class StepFinder:
         self._newcomers_step = 0
         self._open: list[_OpenForward] = []
         self._seen_model = False
+        self._model = -1  # the module that ended the last step
+        self._ran_elsewhere: set[int] = set()  # modules, on threads that are not followed
         self._module_mark = NO_TIME
         self._module_samples: SampleCounts = {}
         self._local = threading.local()
@@ -59,6 +61,13 @@ class StepFinder:
     @property
     def has_evaluated(self) -> bool:
         return self.rule >= Rule.OPTIMIZER and self.progress.has_evaluated
+
+    @property
+    def misses_steps(self) -> bool:
+        """Whether other threads ran steps too: the tree has their time, but the log lacks them."""
+        if self.rule == Rule.MODULE:
+            return self._model in self._ran_elsewhere
+        return self.ignored_other_threads and bool(self._ran_elsewhere)
 
     def set_up_continues(self) -> None:
         if self._follows() and self.rule < Rule.OPTIMIZER and not self.progress.has_trained:
@@ -72,8 +81,8 @@ class StepFinder:
             self.progress.batch_begins()
 
     def forward_begins(self, forward: Forward, operators: int) -> None:
-        if not self._follows(takes_over=not self._seen_model and self.rule == Rule.NONE):
-            return
+        if not self._follows(takes_over=not self._seen_model and self._is_idle()):
+            return self._ran_elsewhere.add(forward.module)
         began = None if self.started else self._ledger.clocks(False)
         self._open.append(_OpenForward(forward, operators, began))
         if forward.is_call:
@@ -97,6 +106,7 @@ class StepFinder:
         if self._open:
             self._open[-1].calls_model = True
         elif is_model and self.rule <= Rule.MODULE:
+            self._model = forward.module
             self._end_module_step()
 
     def backward_begins(self) -> None:
@@ -190,6 +200,10 @@ class StepFinder:
         self.progress.restart(mark)
         self._module_mark, self._module_samples = mark, {}
 
+    def _is_idle(self) -> bool:
+        """Whether the followed thread has neither ended a step nor is calling a module."""
+        return self.rule == Rule.NONE and not any(each.forward.is_call for each in self._open[:])
+
     def _follows(self, takes_over: bool = False) -> bool:
         """Whether the calling thread is the one whose steps count. Clocks are per thread."""
         followed = self._followed()
@@ -198,6 +212,7 @@ class StepFinder:
         if followed is not None and not takes_over:
             return False
         self._follow_this_thread()
+        self._ran_elsewhere.update([each.forward.module for each in self._open])
         self._open.clear()
         self._start_here(self._ledger.clocks(True))
         return True
