@@ -115,6 +115,7 @@ def test_the_slowest_step_is_explained(name, slow, cause):
     timelines = [timeline("slowest", 3, slow), timeline("typical", 1, [0, 0, 4, 5, 0])]
     text = text_of(replace(RUN, timelines=timelines), name)
     assert f"step, 3, took 59.0 ms against a typical 9.00 ms: {cause}." in text
+    assert "With overhead left in, the slowest" in text  # unlike the times beside it
 
 
 def test_a_long_run_shows_its_slowest_step():

@@ -50,7 +50,8 @@ def compare_steps(whose: Attribution) -> Row | None:
 
 def in_words(comparison: Row) -> str:
     text = (
-        f"The slowest recorded step, {comparison['step']:,}, took {duration(comparison['wall_ns'])}"
+        f"With overhead left in, the slowest recorded step, {comparison['step']:,},"
+        f" took {duration(comparison['wall_ns'])}"
         f" against a typical {duration(comparison['typical_wall_ns'])}"
     )
     if not comparison["causes"]:
