@@ -90,6 +90,20 @@ def test_a_great_cost_in_a_few_steps_is_found():
     assert changed(diff([run(1)], [run(2, extra={"tiny": checkpoints})])) == {"tiny": "slower"}
 
 
+def test_work_at_each_epoch_is_found_though_no_sampled_step_has_it():
+    def with_restarts(seed, each_ns):
+        profile = run(seed, costs=COSTS | {"start": 0, "stop": 0})
+        nodes = profile.nodes
+        for column in (nodes.self_ns, nodes.steady_self_ns, nodes.cumulative_ns):
+            column[-2:] = 4 * each_ns
+        nodes.calls[-2:] = nodes.steady_calls[-2:] = 4
+        return [profile]
+
+    slow = with_restarts(1, 3e7)
+    assert changed(diff(slow, with_restarts(2, 1e5))) == {"start": "faster", "stop": "faster"}
+    assert changed(diff(slow, with_restarts(2, 4e7))) == {}
+
+
 def test_a_row_that_is_interrupted_in_every_step_is_the_same():
     def parts(interrupted):
         samples = np.full((STEPS, 20), 2e5)

@@ -11,6 +11,7 @@ from hotstep.model.profile import Profile
 
 FEWEST_STEPS = 3
 QUICK = 0.25
+_RARE = 0.15  # calls a step
 _PACE_SETTERS = 200
 
 
@@ -34,6 +35,13 @@ def quick_step(profile: Profile, raw: Profile) -> tuple[Measures, Measures]:
     when_run, share = ordered[ranks, np.arange(len(some))], ran[some] / len(samples)
     typical[some] = low[some] + share * (when_run - low[some])
     error[some] = (when_run - low[some]) * np.sqrt(share * (1 - share) / len(samples))
+
+    # A call that is made in few steps, as at each epoch, may have missed the sample. Its count is
+    # exact, so it is taken at its mean, and each call is assumed to vary by as much as it takes.
+    calls, steps = raw.nodes.steady_calls / max(len(raw.ranks), 1), raw.run.steady_steps or 0
+    rare = (calls >= FEWEST_STEPS) & (calls < _RARE * steps)
+    typical[rare] = raw.nodes.steady_self_ns[rare] / steps
+    error[rare] = typical[rare] / np.sqrt(calls[rare])
     return typical, error
 
 
