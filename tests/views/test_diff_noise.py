@@ -92,7 +92,7 @@ def test_a_great_cost_in_a_few_steps_is_found():
 
 def test_work_at_each_epoch_is_found_though_no_sampled_step_has_it():
     def with_restarts(seed, each_ns):
-        profile = run(seed, costs=COSTS | {"start": 0, "stop": 0})
+        profile = run(seed, costs=COSTS | {"start": 0.0, "stop": 0.0})
         nodes = profile.nodes
         for column in (nodes.self_ns, nodes.steady_self_ns, nodes.cumulative_ns):
             column[-2:] = 4 * each_ns

@@ -1,0 +1,24 @@
+"""A file of each released version of the format opens, and gives the rows that it gave then."""
+
+import gzip
+import json
+
+import pytest
+
+import hotstep
+from hotstep.formats import hotstep_file
+from tests.shared_files import ROOT
+
+FOLDER = ROOT / "tests" / "fixtures" / "versions"
+
+
+@pytest.mark.parametrize("version", range(1, hotstep_file.VERSION + 1))
+def test_a_saved_file_opens_whole(version):
+    profile = hotstep.load(FOLDER / f"{version}.hotstep")
+    then = json.loads(gzip.decompress((FOLDER / f"{version}.json.gz").read_bytes()))
+    for view, rows in then["rows"].items():
+        now = profile.view(view, **then["options"].get(view, {})).rows
+        # Later releases may add columns.
+        assert [{key: row[key] for key in rows[0]} for row in now] == rows, view
+    data = profile.data
+    assert {name: len(getattr(data, name)) for name in then["sizes"]} == then["sizes"]
