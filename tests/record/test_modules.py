@@ -139,6 +139,13 @@ def test_parameters_are_counted_as_they_are_once_the_model_runs():
     assert record(program).modules().rows[0]["parameters"] == 8
 
 
+@pytest.mark.filterwarnings("ignore")
+def test_modules_inside_torchscript_are_unknown_and_not_zero():
+    model = torch.jit.script(nn.Sequential(nn.Linear(4, 4), nn.ReLU()))
+    calls = {path: row[0] for path, row in times(record(lambda: model(batch()))).items()}
+    assert calls == {"Sequential": 1, "Sequential.0": None, "Sequential.1": None}
+
+
 def test_two_roots_of_one_class_are_numbered():
     first, second = Costly(1, 0), Costly(2, 0)
     found = times(record(lambda: second(first(batch()))))

@@ -66,7 +66,8 @@ def read(source: Source) -> list[Profile]:
             columns = _read_columns(archive)
         for older in range(version, VERSION):
             UPGRADES[older](fields, columns)
-        if fields["frames"] == [] and "nodes" not in fields:  # written before numpy was to be had
+        # A recording's first file is written before numpy is imported, and has no tree.
+        if fields.get("frames") == [] and "nodes" not in fields:
             columns["none"] = np.empty(0, np.int32)
             fields["nodes"] = dict.fromkeys(Nodes.__dataclass_fields__, "none")
         profile: Profile = decoder(Profile)(fields, columns)

@@ -66,7 +66,7 @@ def builtin_calls() -> None:
             items.pop()
 
 
-def torch_workloads() -> tuple[Workload, Workload]:
+def torch_workloads() -> tuple[Workload, Workload, Workload]:
     import torch
 
     torch.set_num_threads(1)
@@ -85,7 +85,16 @@ def torch_workloads() -> tuple[Workload, Workload]:
             value = (value @ weight).tanh().t().reshape(4, 4) + matrix
         value.sum().backward()
 
-    return operators, backward
+    nn = torch.nn
+    blocks = [[nn.Linear(4, 4), nn.LayerNorm(4), nn.GELU(), nn.Dropout()] for _ in range(6)]
+    model = nn.Sequential(*(nn.Sequential(*block) for block in blocks))
+
+    def modules() -> None:
+        """torch's own Python runs more bytecode a call, and between operators that evict it."""
+        model.zero_grad()
+        model(matrix)
+
+    return operators, backward, modules
 
 
 class _Bench:
@@ -163,7 +172,7 @@ def main(core_folder: Path, torch_folder: Path | None = None) -> None:
         half, known = None, {}
         plan = [(Kind.BUILTIN, builtin_calls, False), (Kind.PYTHON, python_calls, False)]
     else:
-        operators, backward = torch_workloads()
+        operators, backward, modules = torch_workloads()
         half = build.import_library(build.TORCH_HALF, torch_folder / f"{build.TORCH_HALF}.so")
         known = costs.read(core_folder)
         plan = [
@@ -171,6 +180,7 @@ def main(core_folder: Path, torch_folder: Path | None = None) -> None:
             for shapes in (False, True)
             for kind, workload in ((Kind.OPERATOR, operators), (Kind.BACKWARD, backward))
         ]
+        plan.insert(1, (Kind.PYTHON, modules, False))
     bench = _Bench(core, half)
     clock = bench.clock_cost()
     for kind, workload, shapes in plan:

@@ -1,4 +1,4 @@
-"""Finds the modules that torch.compile has merged into their owner's graph."""
+"""Finds the modules that torch.compile or TorchScript has merged into their owner's graph."""
 
 import numpy as np
 
@@ -18,6 +18,8 @@ def inside_compiled(whose: Attribution, totals: ModuleTotals) -> Mask:
     profile = whose.profile
     frames = [f.name.startswith("Torch-Compiled Region") for f in profile.frames]
     is_region = np.array(frames, bool)[whose.nodes.frame] & profile.is_kind(Kind.OPERATOR)
+    is_forward = np.array([frame.name == "forward" for frame in profile.frames], bool)
+    is_region |= is_forward[whose.nodes.frame] & profile.is_kind(Kind.SCRIPT)
     inside = np.zeros(len(profile.modules), bool)
     if not is_region.any():
         return inside
