@@ -13,24 +13,28 @@ from benchmarks.processes import EXAMPLES, ROOT, measure
 from benchmarks.workloads import interleaved, median_ratio
 
 TOOLS = ROOT / "build" / "envs" / "projects" / "bin"
+# Around the steps alone, as people use it: its stack tracer can fail on imports.
 TORCH_PROFILER = """
 import runpy, sys, torch
-del sys.argv[0]
+torch.set_num_threads(1)
+step = runpy.run_path(sys.argv[1])["make_step"](sys.argv[2])
 with torch.profiler.profile(with_stack=True) as profiler:
-    runpy.run_path(sys.argv[0], run_name="__main__")
+    for _ in range(int(sys.argv[3])):
+        step()
 print(profiler.key_averages().table(row_limit=20))
 """
 
 
 def commands(output):
     python, script, arguments = TOOLS / "python", EXAMPLES / "transformer.py", ["small", 100]
+    scalene = [TOOLS / "scalene", "run", "--cpu-only"]  # with memory too, it aborts on this program
     return {
         "none": [python, script, *arguments],
         "hotstep": [python, "-m", "hotstep", "run", "-o", output, script, *arguments],
         "cProfile": [python, "-m", "cProfile", "-o", output, script, *arguments],
         "torch.profiler with stacks": [python, "-c", TORCH_PROFILER, script, *arguments],
         "py-spy": [TOOLS / "py-spy", "record", "-o", output, "--", python, script, *arguments],
-        "Scalene": [TOOLS / "scalene", "run", "-o", f"{output}.json", script, "---", *arguments],
+        "Scalene, CPU only": [*scalene, "-o", f"{output}.json", script, "---", *arguments],
     }
 
 

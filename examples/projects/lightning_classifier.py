@@ -51,7 +51,7 @@ if __name__ == "__main__":
     torch.manual_seed(0)
     counters = Counters()
     quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
-    trainer = lightning.Trainer(max_epochs=3, accelerator="cpu", **quiet)
+    trainer = lightning.Trainer(max_epochs=6, accelerator="cpu", **quiet)
     loaders = (DataLoader(Images(count), batch_size=16, num_workers=2) for count in (200, 48))
     trainer.fit(Classifier(), *loaders)
     counters.print(trainer.callback_metrics["validation"].item())
