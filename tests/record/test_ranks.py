@@ -5,6 +5,7 @@ import shlex
 import subprocess
 import sys
 import time
+from importlib.metadata import version
 
 import pytest
 
@@ -122,6 +123,7 @@ def test_ranks_that_the_script_starts_with_multiprocessing_are_recorded(tmp_path
         assert ours.stderr.count(f"{steps} steps") == 1
 
 
+@pytest.mark.skipif(version("torch").startswith("2.6."), reason="its fully_shard needs a GPU")
 def test_a_script_that_runs_itself_again_is_rank_0_and_fsdp_keeps_paths(tmp_path):
     main = """
     from torch.distributed.device_mesh import init_device_mesh
