@@ -191,15 +191,12 @@ def test_recording_goes_on_after_a_recursion_error():
     def program():
         with pytest.raises(RecursionError):
             endless()
-        lost.append(sys.getprofile() is None)
         gc.collect(0)
         fib(5)
 
-    lost = []
     profile = record(program)
     assert functions(profile)["fib"]["calls"] == 15
-    # From Python 3.12 the hook can survive the error.
-    assert not lost[0] or any("hook was lost" in note for note in profile.data.notes)
+    assert any("hook was lost" in note for note in profile.data.notes)
 
 
 def test_a_window_that_closes_inside_an_operator_waits_for_its_end(short_windows, monkeypatch):
