@@ -66,10 +66,7 @@ class Nodes:
 
     def subtree_sums(self, values: NDArray[Any]) -> Measures:
         """Each node's value plus those of all its descendants."""
-        sums = values.astype(np.float64)
-        for level in self.levels[:0:-1]:
-            np.add.at(sums, self.parent[level], sums[level])
-        return sums
+        return subtree_sums(self.parent, self.levels, values)
 
     def nearest(self, wanted: Mask) -> Indices:
         """For each node, itself or its closest ancestor that is wanted; NONE if there is none."""
@@ -118,6 +115,13 @@ def levels_of(depth: Indices) -> list[NDArray[np.intp]]:
     counts = np.bincount(depth)
     narrow = depth.astype(np.uint16) if len(counts) < 1 << 16 else depth  # sorts by radix
     return np.split(np.argsort(narrow, kind="stable"), np.cumsum(counts)[:-1])
+
+
+def subtree_sums(parent: Indices, levels: list[NDArray[np.intp]], values: NDArray[Any]) -> Measures:
+    sums = values.astype(np.float64)
+    for level in levels[:0:-1]:
+        np.add.at(sums, parent[level], sums[level])
+    return sums
 
 
 def nearest(parent: Indices, levels: list[NDArray[np.intp]], wanted: Mask) -> Indices:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from hotstep.model.builder import Builder
 from hotstep.model.frames import FUNCTION_KINDS, MAIN_PROCESS, Kind, Phase
-from hotstep.model.nodes import NONE, Mask, Measures, depths, levels_of
+from hotstep.model.nodes import NONE, Mask, Measures, depths, levels_of, nearest, subtree_sums
 from hotstep.model.profile import Profile
 from hotstep.model.run import Run
 from hotstep.record.arithmetic import flops_of_nodes, shapes_in
@@ -94,10 +94,7 @@ class CapturedTree:
         return notes + self._flops_notes
 
     def _below(self, values: NDArray[Any]) -> NDArray[Any]:
-        sums = values.astype(np.float64)
-        for level in self._levels[:0:-1]:
-            np.add.at(sums, self._parent[level], sums[level])
-        return sums
+        return subtree_sums(self._parent, self._levels, values)
 
     def _wanted(self) -> Mask:
         """Without the nodes that never ran."""
@@ -128,12 +125,9 @@ class CapturedTree:
         # One call may pass through a wrapper or an overridden __call__, and is counted once.
         is_counted = np.zeros(len(raw), bool)
         is_counted[list(rows)] = True
-        around = np.full(len(raw), NONE)
-        for level in self._levels[1:]:
-            parent = self._parent[level]
-            around[level] = np.where(is_counted[parent], parent, around[parent])
+        counted = nearest(self._parent, self._levels, is_counted)
         for node, row in rows.items():
-            outer = int(around[node])
+            outer = int(counted[self._parent[node]])
             if rows.get(outer) == row:
                 if symbol[node] not in calling:
                     calls[node] = 0

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hotstep.model.frames import FUNCTION_KINDS, Kind
-from hotstep.model.nodes import NONE, Indices, Mask, Measures, depths, levels_of
+from hotstep.model.nodes import NONE, Indices, Mask, Measures, depths, levels_of, subtree_sums
 from hotstep.model.table import Unit
 from hotstep.model.units import counted
 from hotstep.views import tree
@@ -62,9 +62,7 @@ def flame(whose: Attribution, *, brief: bool) -> Flame:
     widths = []
     for title, unit, values, calls in _measures(whose):
         own = np.bincount(entry, np.nan_to_num(values) * counts, len(parent)).astype(np.float64)
-        total = own.copy()
-        for level in levels[:0:-1]:
-            np.add.at(total, parent[level], total[level])
+        total = subtree_sums(parent, levels, own)
         called = np.bincount(entry[shown], calls[shown], len(parent))
         widths.append(Width(title, unit, own, total, np.where(called > 0, called, np.nan)))
 

@@ -5,7 +5,16 @@ from typing import NamedTuple
 import numpy as np
 
 from hotstep.model.frames import Frame, Kind
-from hotstep.model.nodes import NONE, Indices, Mask, Measures, depths, levels_of, nearest
+from hotstep.model.nodes import (
+    NONE,
+    Indices,
+    Mask,
+    Measures,
+    depths,
+    levels_of,
+    nearest,
+    subtree_sums,
+)
 from hotstep.views.attribution import Attribution, at, holds
 
 
@@ -55,10 +64,7 @@ class OwnLines:
         return np.bincount(self.of_node + 1, values, len(self) + 1)[1:].astype(np.float64)
 
     def with_callees(self, values: Measures) -> Measures:
-        sums = self.sum(values)
-        for level in self._levels[:0:-1]:
-            np.add.at(sums, self.parent[level], sums[level])
-        return sums
+        return subtree_sums(self.parent, self._levels, self.sum(values))
 
     def nearest(self, wanted: Mask) -> Indices:
         """For each line, itself or the closest line above it that is wanted."""
