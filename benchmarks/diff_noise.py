@@ -22,7 +22,7 @@ import numpy as np
 import hotstep
 from benchmarks.figures import report
 from hotstep import formats
-from hotstep.views.attribution import Attribution
+from hotstep.views.analysis.attribution import Attribution
 from hotstep.views.diff.aspects import ASPECTS
 from hotstep.views.diff.changes import changes
 from hotstep.views.diff.run_times import run_times

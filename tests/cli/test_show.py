@@ -8,7 +8,7 @@ import hotstep
 from hotstep.cli import main
 from hotstep.render import FORMATS
 from hotstep.views import VIEWS, available
-from hotstep.views.attribution import Attribution
+from hotstep.views.analysis.attribution import Attribution
 from tests.shared_files import CORPUS, needs_corpus
 from tests.trees import tree
 

@@ -8,9 +8,9 @@ from hotstep.model.steps import Steps
 from hotstep.model.table import INDENT, Column, Table
 from hotstep.render.report.charts import steps_chart
 from hotstep.render.report.trimming import trimmed
-from hotstep.views import flame
-from hotstep.views.attribution import Attribution
+from hotstep.views.analysis.attribution import Attribution
 from hotstep.views.parts import LEFT_OUT, WHOLE, parts
+from hotstep.views.tree import flame
 from tests.report.profiles import large, training
 from tests.trees import tree
 

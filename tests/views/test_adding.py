@@ -11,7 +11,7 @@ from hotstep.cli import main
 from hotstep.formats import hotstep_file
 from hotstep.model.table import Column, Table
 from hotstep.views import findings
-from hotstep.views.definition import View
+from hotstep.views.analysis.definition import View
 from tests.trees import tree
 
 

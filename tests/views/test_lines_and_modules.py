@@ -5,8 +5,8 @@ import pytest
 
 from hotstep.model.run import Module
 from hotstep.views import view
-from hotstep.views.attribution import Attribution
-from hotstep.views.grouping import NO_LAUNCH, NO_ORIGIN, by_line, by_module
+from hotstep.views.analysis.attribution import Attribution
+from hotstep.views.analysis.grouping import NO_LAUNCH, NO_ORIGIN, by_line, by_module
 from tests.trees import tree
 from tests.views.picking import picked
 

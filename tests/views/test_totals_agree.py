@@ -7,7 +7,7 @@ import pytest
 
 from hotstep.model.frames import Kind
 from hotstep.views import VIEWS, view
-from hotstep.views.attribution import Attribution
+from hotstep.views.analysis.attribution import Attribution
 from tests.trees import tree
 
 

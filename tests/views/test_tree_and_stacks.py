@@ -4,7 +4,7 @@ import hotstep
 from hotstep.errors import HotstepError
 from hotstep.model.run import Location, ThreadStack
 from hotstep.views import view
-from hotstep.views.cycles import find_cycles
+from hotstep.views.analysis.cycles import find_cycles
 from tests.trees import tree
 
 PROGRAM = tree("""

@@ -10,7 +10,7 @@ import numpy as np
 from hotstep.model import profile as model
 from hotstep.model.frames import Kind
 from hotstep.model.pruning import without
-from hotstep.views.attribution import Attribution
+from hotstep.views.analysis.attribution import Attribution
 
 # What a kernel runs when a cell prints or displays. None of it is the user's code.
 _KERNEL = ("IPython", "ipykernel", "jupyter_client", "traitlets", "zmq", "tornado", "comm")

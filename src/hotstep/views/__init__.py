@@ -8,10 +8,10 @@ from typing import Any
 from hotstep.errors import HotstepError
 from hotstep.model.profile import Profile
 from hotstep.model.table import Table
-from hotstep.views.attribution import Attribution
-from hotstep.views.definition import Options, View
-from hotstep.views.selection import for_screen, select
-from hotstep.views.source import run_facts, sees_everything, standing_notes
+from hotstep.views.analysis.attribution import Attribution
+from hotstep.views.analysis.definition import Options, View
+from hotstep.views.analysis.selection import for_screen, select
+from hotstep.views.analysis.source import run_facts, sees_everything, standing_notes
 
 VIEWS = {
     "summary": "one screen on where the time went, and what to fix",

@@ -4,10 +4,10 @@ import numpy as np
 
 from hotstep.model.frames import FUNCTION_KINDS, OPERATOR_KINDS, Kind
 from hotstep.model.table import Column, Table
-from hotstep.views.attribution import Attribution
-from hotstep.views.definition import Options, View
-from hotstep.views.grouping import by_function
-from hotstep.views.rows import (
+from hotstep.views.analysis.attribution import Attribution
+from hotstep.views.analysis.definition import Options, View
+from hotstep.views.analysis.grouping import by_function
+from hotstep.views.analysis.rows import (
     CALLS,
     PLACE_KEYS,
     SELF,
@@ -16,9 +16,9 @@ from hotstep.views.rows import (
     largest_first,
     tabulate,
 )
-from hotstep.views.samples import SAMPLE_KEYS, is_sampled, sample_measures
-from hotstep.views.selection import for_screen
-from hotstep.views.source import is_recording, sees_everything, source_name
+from hotstep.views.analysis.samples import SAMPLE_KEYS, is_sampled, sample_measures
+from hotstep.views.analysis.selection import for_screen
+from hotstep.views.analysis.source import is_recording, sees_everything, source_name
 
 KEYS = [Column("name", heading="function"), *PLACE_KEYS]
 _SHOWN = (

@@ -4,11 +4,11 @@ import numpy as np
 
 from hotstep.model.frames import DEVICE_KINDS
 from hotstep.model.table import Column, Table
-from hotstep.views.attribution import Attribution
-from hotstep.views.definition import Options, View
-from hotstep.views.grouping import by_kernel
-from hotstep.views.rows import CALLS, DEVICE, divide, largest_first, tabulate
-from hotstep.views.source import source_name
+from hotstep.views.analysis.attribution import Attribution
+from hotstep.views.analysis.definition import Options, View
+from hotstep.views.analysis.grouping import by_kernel
+from hotstep.views.analysis.rows import CALLS, DEVICE, divide, largest_first, tabulate
+from hotstep.views.analysis.source import source_name
 
 
 def build(whose: Attribution, options: Options) -> Table:

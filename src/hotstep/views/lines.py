@@ -10,10 +10,10 @@ from hotstep.model.paths import short_path
 from hotstep.model.profile import Profile
 from hotstep.model.table import HEADING, Column, Row, Table
 from hotstep.model.units import duration
-from hotstep.views.attribution import SOURCE_KINDS, Attribution
-from hotstep.views.definition import Options, View
-from hotstep.views.grouping import by_line
-from hotstep.views.rows import (
+from hotstep.views.analysis.attribution import SOURCE_KINDS, Attribution
+from hotstep.views.analysis.definition import Options, View
+from hotstep.views.analysis.grouping import by_line
+from hotstep.views.analysis.rows import (
     BACKWARD,
     DEVICE,
     FLOP_RATE,
@@ -26,8 +26,8 @@ from hotstep.views.rows import (
     largest_first,
     tabulate,
 )
-from hotstep.views.selection import for_screen
-from hotstep.views.source import sees_everything, source_name
+from hotstep.views.analysis.selection import for_screen
+from hotstep.views.analysis.source import sees_everything, source_name
 
 KEYS = [*PLACE_KEYS, Column("function")]
 SOURCE = Column("source", "source")

@@ -7,12 +7,12 @@ from hotstep.model.nodes import NONE, Mask, Measures
 from hotstep.model.profile import Profile
 from hotstep.model.table import INDENT, Column, Row, Table
 from hotstep.model.units import duration
-from hotstep.views.attribution import Attribution
-from hotstep.views.compiled import INSIDE_COMPILED, inside_compiled
-from hotstep.views.definition import Options, View
-from hotstep.views.grouping import NO_LAUNCH, NO_ORIGIN, process_name, unlaunched
-from hotstep.views.module_totals import ModuleTotals
-from hotstep.views.rows import (
+from hotstep.views.analysis.attribution import Attribution
+from hotstep.views.analysis.compiled import INSIDE_COMPILED, inside_compiled
+from hotstep.views.analysis.definition import Options, View
+from hotstep.views.analysis.grouping import NO_LAUNCH, NO_ORIGIN, process_name, unlaunched
+from hotstep.views.analysis.module_totals import ModuleTotals
+from hotstep.views.analysis.rows import (
     BACKWARD,
     CALLS,
     FLOP_RATE,
@@ -24,8 +24,8 @@ from hotstep.views.rows import (
     is_measured,
     tabulate,
 )
-from hotstep.views.selection import for_screen
-from hotstep.views.source import is_partial, is_recording, source_name
+from hotstep.views.analysis.selection import for_screen
+from hotstep.views.analysis.source import is_partial, is_recording, source_name
 
 KEYS = [Column("path", "path", "module"), Column("class")]
 _SCREEN_ROWS = 60

@@ -5,10 +5,10 @@ import numpy as np
 from hotstep.model.frames import Kind
 from hotstep.model.nodes import Measures
 from hotstep.model.table import Column, Table
-from hotstep.views.attribution import EVENT_KINDS, SOURCE_KINDS, Attribution
-from hotstep.views.definition import Options, View
-from hotstep.views.grouping import Grouping, by_operator, with_callees
-from hotstep.views.rows import (
+from hotstep.views.analysis.attribution import EVENT_KINDS, SOURCE_KINDS, Attribution
+from hotstep.views.analysis.definition import Options, View
+from hotstep.views.analysis.grouping import Grouping, by_operator, with_callees
+from hotstep.views.analysis.rows import (
     CALLS,
     FLOP_RATE,
     FLOPS,
@@ -21,8 +21,8 @@ from hotstep.views.rows import (
     largest_first,
     tabulate,
 )
-from hotstep.views.selection import for_screen
-from hotstep.views.source import source_name
+from hotstep.views.analysis.selection import for_screen
+from hotstep.views.analysis.source import source_name
 
 _WORK = ("flops", "flops_per_s", "saved_bytes")
 _HOST = ("self_ns", *_WORK, "self_percent", "total_ns", "total_percent", "mean_ns")

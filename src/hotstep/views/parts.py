@@ -9,10 +9,10 @@ from hotstep.model.frames import Kind
 from hotstep.model.nodes import NONE, Indices, Measures
 from hotstep.model.table import Column, Row, Table
 from hotstep.views import lines
-from hotstep.views.attribution import Attribution
-from hotstep.views.grouping import Grouping, by_line, by_module, by_operator, process_name
-from hotstep.views.module_totals import ModuleTotals
-from hotstep.views.rows import BACKWARD, CALLS, DEVICE, FORWARD, PLACE_KEYS, SELF, tabulate
+from hotstep.views.analysis.attribution import Attribution
+from hotstep.views.analysis.grouping import Grouping, by_line, by_module, by_operator, process_name
+from hotstep.views.analysis.module_totals import ModuleTotals
+from hotstep.views.analysis.rows import BACKWARD, CALLS, DEVICE, FORWARD, PLACE_KEYS, SELF, tabulate
 
 MOST_PARTS = 10
 WHOLE = "whole"  # the key of a row that holds the key columns of what it is a part of

@@ -6,10 +6,10 @@ from hotstep.model.ranks import excess, find_straggler, ranks_of
 from hotstep.model.run import Rank
 from hotstep.model.table import Column, Row, Table
 from hotstep.model.units import duration
-from hotstep.views.attribution import Attribution
-from hotstep.views.definition import Options, View
-from hotstep.views.selection import for_screen
-from hotstep.views.source import source_name
+from hotstep.views.analysis.attribution import Attribution
+from hotstep.views.analysis.definition import Options, View
+from hotstep.views.analysis.selection import for_screen
+from hotstep.views.analysis.source import source_name
 
 _COLUMNS = [
     Column("rank", "number"),

@@ -6,11 +6,11 @@ from hotstep.model.nodes import NONE
 from hotstep.model.paths import place
 from hotstep.model.table import Column, Row, Table
 from hotstep.model.units import duration
-from hotstep.views.attribution import Attribution
-from hotstep.views.grouping import by_function, by_line, by_operator
+from hotstep.views.analysis.attribution import Attribution
+from hotstep.views.analysis.grouping import by_function, by_line, by_operator
+from hotstep.views.analysis.rows import whole
+from hotstep.views.analysis.selection import PLACE
 from hotstep.views.lines import source_line
-from hotstep.views.rows import whole
-from hotstep.views.selection import PLACE
 
 _MOST_CAUSES = 5
 _LEAST_SHARE = 0.05  # of the difference between the two steps

@@ -12,13 +12,13 @@ from hotstep.model.paths import place
 from hotstep.model.profile import Profile
 from hotstep.model.table import HEADING, INDENT, Column, Row, Table
 from hotstep.model.units import counted
-from hotstep.views.attribution import Attribution
-from hotstep.views.cycles import find_cycles
-from hotstep.views.definition import Options, View
-from hotstep.views.grouping import describe
-from hotstep.views.rows import PLACE_KEYS
-from hotstep.views.selection import PLACE, SCREEN_ROWS, for_screen
-from hotstep.views.source import source_name
+from hotstep.views.analysis.attribution import Attribution
+from hotstep.views.analysis.cycles import find_cycles
+from hotstep.views.analysis.definition import Options, View
+from hotstep.views.analysis.grouping import describe
+from hotstep.views.analysis.rows import PLACE_KEYS
+from hotstep.views.analysis.selection import PLACE, SCREEN_ROWS, for_screen
+from hotstep.views.analysis.source import source_name
 
 _NAME = Column("name", heading="function")
 _LISTED_FRAMES = 40

@@ -4,11 +4,11 @@ import numpy as np
 
 from hotstep.model.table import Column, Table
 from hotstep.views import slow_step
-from hotstep.views.attribution import Attribution
-from hotstep.views.definition import Options, View
-from hotstep.views.rows import tabulate
-from hotstep.views.selection import SCREEN_ROWS, for_screen
-from hotstep.views.source import is_recording, source_name
+from hotstep.views.analysis.attribution import Attribution
+from hotstep.views.analysis.definition import Options, View
+from hotstep.views.analysis.rows import tabulate
+from hotstep.views.analysis.selection import SCREEN_ROWS, for_screen
+from hotstep.views.analysis.source import is_recording, source_name
 
 PHASES = ("data", "forward", "backward", "optimizer", "other")
 

@@ -10,12 +10,12 @@ from hotstep.model.frames import Kind
 from hotstep.model.profile import Profile
 from hotstep.model.table import Column, Row, Table
 from hotstep.render.report.packing import TONE
-from hotstep.views.attribution import Attribution
+from hotstep.views.analysis.attribution import Attribution
+from hotstep.views.analysis.grouping import process_name
 from hotstep.views.diff import diff
 from hotstep.views.diff.aspects import ASPECTS
-from hotstep.views.flame import Flame
-from hotstep.views.flame_changes import frame_changes
-from hotstep.views.grouping import process_name
+from hotstep.views.tree.flame import Flame
+from hotstep.views.tree.flame_changes import frame_changes
 
 _KEYS = {
     "modules": ("path",),

@@ -18,11 +18,11 @@ from hotstep.model.units import duration
 from hotstep.render.report.changes import Changes
 from hotstep.render.report.packing import Block, Packer, sentences
 from hotstep.render.report.routes import Routes
-from hotstep.views.attribution import Attribution
-from hotstep.views.flame import Flame, flame
-from hotstep.views.grouping import describe, process_name
-from hotstep.views.rows import plain
+from hotstep.views.analysis.attribution import Attribution
+from hotstep.views.analysis.grouping import describe, process_name
+from hotstep.views.analysis.rows import plain
 from hotstep.views.steps import PHASES
+from hotstep.views.tree.flame import Flame, flame
 
 MOST_BARS = 200
 _WARM_UP_OFF_THE_SCALE = 3  # times the tallest other bar

@@ -13,11 +13,12 @@ from hotstep.render.report.listing import listings
 from hotstep.render.report.packing import MORE, OWNER, ROUTE, SHORT, TONE, Block, Packer, prose
 from hotstep.render.report.routes import Routes
 from hotstep.render.report.trimming import trimmed
-from hotstep.views import flame, highlights, parts
-from hotstep.views.attribution import Attribution
-from hotstep.views.source import standing_notes
-from hotstep.views.steady import steady_nodes
-from hotstep.views.summary import saving_in_words
+from hotstep.views import parts
+from hotstep.views.analysis.attribution import Attribution
+from hotstep.views.analysis.source import standing_notes
+from hotstep.views.analysis.steady import steady_nodes
+from hotstep.views.summary import highlights, saving_in_words
+from hotstep.views.tree import flame
 
 # A view that is not named here follows these, as a plain table.
 _TITLES = {

@@ -2,7 +2,7 @@
 
 from hotstep.model.table import Row
 from hotstep.render.report.packing import Packer
-from hotstep.views.attribution import EVENT_KINDS
+from hotstep.views.analysis.attribution import EVENT_KINDS
 
 _VIEW_OF_KIND = {"module": "modules"} | {kind.name.lower(): "ops" for kind in EVENT_KINDS}
 

@@ -7,16 +7,16 @@ from functools import partial
 from hotstep.errors import HotstepError
 from hotstep.model.profile import Profile
 from hotstep.model.table import Table
-from hotstep.views.attribution import Attribution
+from hotstep.views.analysis.attribution import Attribution
+from hotstep.views.analysis.samples import is_sampled
+from hotstep.views.analysis.selection import for_screen, select
+from hotstep.views.analysis.source import run_facts
 from hotstep.views.diff import comparability, sample_counts
 from hotstep.views.diff.aspects import ASPECTS, Aspect
 from hotstep.views.diff.changes import changes
 from hotstep.views.diff.run_times import run_times, steps_compared
 from hotstep.views.diff.screen import screen
 from hotstep.views.diff.side import measure
-from hotstep.views.samples import is_sampled
-from hotstep.views.selection import for_screen, select
-from hotstep.views.source import run_facts
 
 
 def diff(

@@ -9,10 +9,17 @@ from hotstep.model.frames import Kind, Phase
 from hotstep.model.nodes import NONE
 from hotstep.model.table import Column
 from hotstep.views import functions, kernels, lines, modules, ops
-from hotstep.views.attribution import Attribution
-from hotstep.views.definition import View
+from hotstep.views.analysis.attribution import Attribution
+from hotstep.views.analysis.definition import View
+from hotstep.views.analysis.grouping import (
+    Grouping,
+    by_function,
+    by_kernel,
+    by_line,
+    by_module,
+    by_operator,
+)
 from hotstep.views.diff import matching
-from hotstep.views.grouping import Grouping, by_function, by_kernel, by_line, by_module, by_operator
 
 
 @dataclass(frozen=True)

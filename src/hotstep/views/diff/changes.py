@@ -5,13 +5,13 @@ import numpy as np
 from hotstep.model.nodes import Measures
 from hotstep.model.table import Column, Row, Table
 from hotstep.model.units import counted
+from hotstep.views.analysis.rows import divide, tabulate
 from hotstep.views.diff.aspects import Aspect
 from hotstep.views.diff.noise import Judgement, judge, overall_change
 from hotstep.views.diff.overall import describe_overall
 from hotstep.views.diff.paired import Paired, pair
 from hotstep.views.diff.side import Side
 from hotstep.views.diff.verdicts import decide
-from hotstep.views.rows import divide, tabulate
 
 _MOST = 0.75  # of a change, for one part to be named as its cause
 _AFTER_THE_TIMES = [

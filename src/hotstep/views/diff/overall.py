@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 from hotstep.model.table import Table
 from hotstep.model.units import counted, duration
+from hotstep.views.analysis.rows import whole
 from hotstep.views.diff.aspects import Aspect
 from hotstep.views.diff.noise import Judgement
 from hotstep.views.diff.side import Side
-from hotstep.views.rows import whole
 
 _SHIFT_WORTH_A_MENTION = 0.02
 

@@ -6,10 +6,10 @@ import numpy as np
 
 from hotstep.model.nodes import NONE, Mask, Measures
 from hotstep.model.table import Row
+from hotstep.views.analysis.rows import is_measured
 from hotstep.views.diff.aspects import Aspect
 from hotstep.views.diff.matching import Matcher
 from hotstep.views.diff.side import Measured, Side
-from hotstep.views.rows import is_measured
 
 
 @dataclass(frozen=True, eq=False)

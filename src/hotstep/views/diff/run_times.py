@@ -11,9 +11,9 @@ import numpy as np
 from hotstep.model.frames import Phase
 from hotstep.model.nodes import Measures
 from hotstep.model.profile import Profile
-from hotstep.views.attribution import Attribution
+from hotstep.views.analysis.attribution import Attribution
+from hotstep.views.analysis.steady import over_steps
 from hotstep.views.diff.quick_step import FEWEST_STEPS, QUICK, quick_step
-from hotstep.views.steady import over_steps
 
 
 @dataclass(frozen=True, eq=False)

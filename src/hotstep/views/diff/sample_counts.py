@@ -7,14 +7,14 @@ import numpy as np
 
 from hotstep.model.profile import Profile
 from hotstep.model.table import Column, Table
-from hotstep.views.attribution import Attribution
+from hotstep.views.analysis.attribution import Attribution
+from hotstep.views.analysis.rows import largest_first, tabulate
+from hotstep.views.analysis.selection import PLACE
 from hotstep.views.diff.aspects import ASPECTS
 from hotstep.views.diff.overall import Overall
 from hotstep.views.diff.paired import pair
 from hotstep.views.diff.run_times import run_times
 from hotstep.views.diff.side import Side, measure
-from hotstep.views.rows import largest_first, tabulate
-from hotstep.views.selection import PLACE
 
 SHOWN = ("name", "before_samples", "after_samples", "change_samples", "verdict", PLACE.key)
 _ASPECT = ASPECTS["functions"]

@@ -5,7 +5,7 @@ from dataclasses import replace
 from hotstep.model.paths import short_path
 from hotstep.model.table import Column, Row, Table
 from hotstep.model.units import duration
-from hotstep.views.selection import PLACE, for_screen
+from hotstep.views.analysis.selection import PLACE, for_screen
 
 _UNCHANGED_ROWS = 5
 _WHY = Column("why", "prose")

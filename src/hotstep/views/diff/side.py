@@ -9,9 +9,9 @@ import numpy as np
 from hotstep.model.frames import FUNCTION_KINDS
 from hotstep.model.nodes import NONE, Indices, Measures
 from hotstep.model.table import Row
-from hotstep.views.attribution import Attribution
+from hotstep.views.analysis.attribution import Attribution
+from hotstep.views.analysis.grouping import Grouping
 from hotstep.views.diff.run_times import RunTimes
-from hotstep.views.grouping import Grouping
 
 _STEPS_FOR_A_TAIL = 10
 _ONE_OFFS = 2

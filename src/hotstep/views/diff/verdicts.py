@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hotstep.model.nodes import Mask
+from hotstep.views.analysis.rows import largest_first
 from hotstep.views.diff.noise import Judgement, judge
 from hotstep.views.diff.paired import Paired
 from hotstep.views.diff.side import Measured
-from hotstep.views.rows import largest_first
 
 _RARE_CALLS = 0.5  # a step
 

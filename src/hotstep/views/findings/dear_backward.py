@@ -9,11 +9,11 @@ from hotstep.model.frames import BACKWARD_PREFIX, Kind
 from hotstep.model.nodes import NONE, Mask, Measures
 from hotstep.model.ranks import COMMUNICATION
 from hotstep.model.units import three_digits
-from hotstep.views.attribution import at, holds
+from hotstep.views.analysis.attribution import at, holds
+from hotstep.views.analysis.grouping import Grouping, by_line, group
 from hotstep.views.findings.finding import Finding
 from hotstep.views.findings.own_lines import Place
 from hotstep.views.findings.span import Span
-from hotstep.views.grouping import Grouping, by_line, group
 
 LEAST_SHARE = 0.1
 LEAST_NS = 5e6

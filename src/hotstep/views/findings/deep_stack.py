@@ -7,8 +7,8 @@ import numpy as np
 from hotstep.model.nodes import NONE
 from hotstep.model.own_code import OwnCode
 from hotstep.model.units import counted
-from hotstep.views.attribution import at
-from hotstep.views.cycles import find_cycles
+from hotstep.views.analysis.attribution import at
+from hotstep.views.analysis.cycles import find_cycles
 from hotstep.views.findings.finding import Finding
 from hotstep.views.findings.own_lines import Place
 from hotstep.views.findings.span import Span

@@ -7,11 +7,11 @@ import numpy as np
 
 from hotstep.model.frames import Kind
 from hotstep.model.nodes import NONE, Mask
-from hotstep.views.attribution import at, holds
+from hotstep.views.analysis.attribution import at, holds
+from hotstep.views.analysis.grouping import by_line
 from hotstep.views.findings.finding import Finding
 from hotstep.views.findings.own_lines import Place
 from hotstep.views.findings.span import Span
-from hotstep.views.grouping import by_line
 
 LEAST_SHARE = 0.05
 LEAST_CALLS_WITHOUT_STEPS = 3

@@ -7,7 +7,7 @@ import numpy as np
 
 from hotstep.model.frames import Phase
 from hotstep.model.nodes import NONE, Measures
-from hotstep.views.attribution import holds
+from hotstep.views.analysis.attribution import holds
 from hotstep.views.findings.finding import Finding
 from hotstep.views.findings.span import Span
 

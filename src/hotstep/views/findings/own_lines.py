@@ -15,7 +15,7 @@ from hotstep.model.nodes import (
     nearest,
     subtree_sums,
 )
-from hotstep.views.attribution import Attribution, at, holds
+from hotstep.views.analysis.attribution import Attribution, at, holds
 
 
 class Place(NamedTuple):

@@ -9,10 +9,10 @@ import numpy as np
 from hotstep.model.frames import Frame, Kind, Phase
 from hotstep.model.nodes import NONE, Mask, Measures
 from hotstep.model.units import counted, duration
-from hotstep.views.attribution import Attribution
+from hotstep.views.analysis.attribution import Attribution
+from hotstep.views.analysis.steady import steady_nodes
 from hotstep.views.findings.finding import Finding
 from hotstep.views.findings.own_lines import NOWHERE, OwnLines, Place
-from hotstep.views.steady import steady_nodes
 
 
 class Span:

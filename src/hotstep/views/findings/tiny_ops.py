@@ -7,12 +7,12 @@ import numpy as np
 from hotstep.model.frames import DEVICE_KINDS, OPERATOR_KINDS, Kind, Phase
 from hotstep.model.nodes import NONE, Indices, Mask, Measures
 from hotstep.model.units import duration
-from hotstep.views.attribution import at, holds
+from hotstep.views.analysis.attribution import at, holds
+from hotstep.views.analysis.source import is_recording
 from hotstep.views.findings.finding import Finding
 from hotstep.views.findings.loops import goes_over_data, loop_header
 from hotstep.views.findings.own_lines import Place
 from hotstep.views.findings.span import Span
-from hotstep.views.source import is_recording
 
 LEAST_SHARE = 0.15
 LEAST_TURNS = 10

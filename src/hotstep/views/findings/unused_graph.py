@@ -7,7 +7,7 @@ import numpy as np
 from hotstep.model.frames import Kind, Phase
 from hotstep.model.nodes import NONE, Mask, Measures
 from hotstep.model.paths import place
-from hotstep.views.attribution import at, holds
+from hotstep.views.analysis.attribution import at, holds
 from hotstep.views.findings.finding import Finding
 from hotstep.views.findings.own_lines import NOWHERE, Place
 from hotstep.views.findings.span import Span

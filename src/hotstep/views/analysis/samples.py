@@ -3,7 +3,7 @@
 from hotstep.model.nodes import Measures
 from hotstep.model.profile import Profile
 from hotstep.model.table import Column
-from hotstep.views.grouping import Grouping
+from hotstep.views.analysis.grouping import Grouping
 
 SELF_SAMPLES = Column("self_samples", "count", "self samples")
 TOTAL_SAMPLES = Column("total_samples", "count", "total samples")

@@ -6,10 +6,10 @@ from hotstep.errors import HotstepError
 from hotstep.model.frames import Frame, Kind
 from hotstep.model.nodes import Indices, Mask
 from hotstep.model.table import HEADING, INDENT, Column, Row, Table
-from hotstep.views.attribution import Attribution, at, holds
-from hotstep.views.definition import Options
-from hotstep.views.grouping import describe, group, with_callees
-from hotstep.views.rows import (
+from hotstep.views.analysis.attribution import Attribution, at, holds
+from hotstep.views.analysis.definition import Options
+from hotstep.views.analysis.grouping import describe, group, with_callees
+from hotstep.views.analysis.rows import (
     CALLS,
     DEVICE,
     NODE_KEYS,
@@ -18,8 +18,8 @@ from hotstep.views.rows import (
     largest_first,
     tabulate,
 )
-from hotstep.views.samples import SAMPLE_KEYS, sample_measures
-from hotstep.views.selection import SCREEN_ROWS, for_screen
+from hotstep.views.analysis.samples import SAMPLE_KEYS, sample_measures
+from hotstep.views.analysis.selection import SCREEN_ROWS, for_screen
 
 SHOWN = ("name", "process", "calls", "self_ns", "total_ns", "device_ns", *SAMPLE_KEYS, "place")
 _RELATIONS = ("caller", "focus", "callee")  # a row's depth is its relation's place here

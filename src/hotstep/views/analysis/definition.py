@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from hotstep.model.table import Table
-from hotstep.views.attribution import Attribution
+from hotstep.views.analysis.attribution import Attribution
 
 
 @dataclass(frozen=True)

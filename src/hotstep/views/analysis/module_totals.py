@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from hotstep.model.frames import Kind
 from hotstep.model.nodes import NONE, Indices, Mask, Measures
-from hotstep.views.attribution import Attribution, at
+from hotstep.views.analysis.attribution import Attribution, at
 
 
 class ModuleTotals:

@@ -7,8 +7,8 @@ import numpy as np
 from hotstep.model.nodes import Measures
 from hotstep.model.paths import place
 from hotstep.model.table import Column, Table
-from hotstep.views.attribution import Attribution
-from hotstep.views.grouping import (
+from hotstep.views.analysis.attribution import Attribution
+from hotstep.views.analysis.grouping import (
     Grouping,
     by_function,
     by_kernel,
@@ -16,8 +16,7 @@ from hotstep.views.grouping import (
     by_module,
     by_operator,
 )
-from hotstep.views.lines import SOURCE, source_line
-from hotstep.views.rows import (
+from hotstep.views.analysis.rows import (
     BACKWARD,
     CALLS,
     DEVICE,
@@ -26,9 +25,10 @@ from hotstep.views.rows import (
     largest_first,
     tabulate,
 )
-from hotstep.views.samples import SELF_SAMPLES, is_sampled
-from hotstep.views.selection import PLACE
-from hotstep.views.steady import steady_nodes
+from hotstep.views.analysis.samples import SELF_SAMPLES, is_sampled
+from hotstep.views.analysis.selection import PLACE
+from hotstep.views.analysis.steady import steady_nodes
+from hotstep.views.lines import SOURCE, source_line
 
 _MOST_TABLES = 3
 _ROWS = 12  # shared among the tables

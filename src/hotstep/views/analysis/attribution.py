@@ -19,7 +19,7 @@ from hotstep.model.frames import (
 from hotstep.model.nodes import NONE, Indices, Mask, Measures
 from hotstep.model.own_code import OwnCode
 from hotstep.model.profile import Profile
-from hotstep.views.recomputation import Recomputation
+from hotstep.views.analysis.recomputation import Recomputation
 
 SOURCE_KINDS = (Kind.PYTHON, Kind.SCRIPT)
 # Work that interrupts the program, and belongs to no function, line, operator or module.

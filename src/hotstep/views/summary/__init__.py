@@ -4,15 +4,16 @@ from dataclasses import asdict
 
 from hotstep.model.table import Column, Row, Table
 from hotstep.model.units import counted, duration
-from hotstep.views import available, findings, highlights, overview, slow_step
-from hotstep.views.attribution import Attribution
-from hotstep.views.definition import Options, View
+from hotstep.views import available, findings, slow_step
+from hotstep.views.analysis.attribution import Attribution
+from hotstep.views.analysis.definition import Options, View
+from hotstep.views.analysis.rows import PLACE_KEYS, whole
+from hotstep.views.analysis.selection import for_screen
+from hotstep.views.analysis.steady import pace, steady_nodes
 from hotstep.views.findings.span import Span
-from hotstep.views.rows import PLACE_KEYS, whole
-from hotstep.views.selection import for_screen
 from hotstep.views.stacks import threads_now
-from hotstep.views.steady import pace, steady_nodes
 from hotstep.views.steps import PHASES
+from hotstep.views.summary import highlights, overview
 
 COLUMNS = [
     Column("kind", heading="finding"),

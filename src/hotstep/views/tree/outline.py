@@ -8,9 +8,9 @@ from hotstep.model.frames import Frame, Kind
 from hotstep.model.nodes import NONE
 from hotstep.model.table import INDENT, Column, Row, Table
 from hotstep.model.units import counted
-from hotstep.views.attribution import Attribution
-from hotstep.views.rows import CALLS, DEVICE, SELF, TOTAL, whole
-from hotstep.views.samples import SELF_SAMPLES, TOTAL_SAMPLES
+from hotstep.views.analysis.attribution import Attribution
+from hotstep.views.analysis.rows import CALLS, DEVICE, SELF, TOTAL, whole
+from hotstep.views.analysis.samples import SELF_SAMPLES, TOTAL_SAMPLES
 
 _MOST_ROWS = 50
 # The first that leaves few enough rows is used.

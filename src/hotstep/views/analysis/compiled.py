@@ -4,8 +4,8 @@ import numpy as np
 
 from hotstep.model.frames import Kind
 from hotstep.model.nodes import NONE, Mask
-from hotstep.views.attribution import Attribution
-from hotstep.views.module_totals import ModuleTotals
+from hotstep.views.analysis.attribution import Attribution
+from hotstep.views.analysis.module_totals import ModuleTotals
 
 INSIDE_COMPILED = (
     "Modules inside a compiled region are not told apart, and count towards the module that called"

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from hotstep.model.nodes import Measures
 from hotstep.model.table import Column, Row, Table
-from hotstep.views.attribution import Attribution
+from hotstep.views.analysis.attribution import Attribution
 
 PROCESS = Column("process")
 CALLS = Column("calls", "count")

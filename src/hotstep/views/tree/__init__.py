@@ -6,15 +6,15 @@ from numpy.typing import NDArray
 from hotstep.model.frames import DEVICE_KINDS, Kind
 from hotstep.model.nodes import NONE, Measures, Nodes
 from hotstep.model.table import INDENT, Column, Table
-from hotstep.views import focus
-from hotstep.views.attribution import Attribution
-from hotstep.views.definition import Options, View
-from hotstep.views.grouping import describe, process_name
-from hotstep.views.outline import outline
-from hotstep.views.rows import CALLS, DEVICE, NODE_KEYS, SELF, TOTAL, tabulate
-from hotstep.views.samples import TOTAL_SAMPLES, is_sampled, sample_measures
-from hotstep.views.selection import for_screen
-from hotstep.views.source import source_name
+from hotstep.views.analysis.attribution import Attribution
+from hotstep.views.analysis.definition import Options, View
+from hotstep.views.analysis.grouping import describe, process_name
+from hotstep.views.analysis.rows import CALLS, DEVICE, NODE_KEYS, SELF, TOTAL, tabulate
+from hotstep.views.analysis.samples import TOTAL_SAMPLES, is_sampled, sample_measures
+from hotstep.views.analysis.selection import for_screen
+from hotstep.views.analysis.source import source_name
+from hotstep.views.tree import focus
+from hotstep.views.tree.outline import outline
 
 _HEADINGS = (Kind.PROCESS, Kind.THREAD, Kind.GROUP, Kind.SCRIPT)
 

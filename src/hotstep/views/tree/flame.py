@@ -9,11 +9,11 @@ from hotstep.model.nodes import NONE, Indices, Mask, Measures, depths, levels_of
 from hotstep.model.table import Unit
 from hotstep.model.units import counted
 from hotstep.views import tree
-from hotstep.views.attribution import Attribution
-from hotstep.views.rows import is_measured
-from hotstep.views.samples import is_sampled
-from hotstep.views.source import source_name
-from hotstep.views.steady import steady_nodes
+from hotstep.views.analysis.attribution import Attribution
+from hotstep.views.analysis.rows import is_measured
+from hotstep.views.analysis.samples import is_sampled
+from hotstep.views.analysis.source import source_name
+from hotstep.views.analysis.steady import steady_nodes
 
 MOST_FRAMES = 6000
 LEAST_SHARE = 1e-5

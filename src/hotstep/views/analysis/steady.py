@@ -8,7 +8,7 @@ from hotstep.model.frames import Kind
 from hotstep.model.nodes import Mask, Measures
 from hotstep.model.profile import Profile
 from hotstep.model.steps import PHASE_COLUMNS
-from hotstep.views.rows import is_measured
+from hotstep.views.analysis.rows import is_measured
 
 
 @dataclass(frozen=True, eq=False)

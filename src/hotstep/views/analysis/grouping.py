@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from hotstep.model.frames import DEVICE_KINDS, OPERATOR_KINDS, Frame, Kind
 from hotstep.model.nodes import NONE, Indices, Mask, Measures
 from hotstep.model.table import Row
-from hotstep.views.attribution import Attribution, at, holds
+from hotstep.views.analysis.attribution import Attribution, at, holds
 
 NO_ORIGIN = "(backward with no known origin)"
 NO_LAUNCH = "(device time with no launch)"

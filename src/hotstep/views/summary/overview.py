@@ -9,12 +9,12 @@ from hotstep.model.paths import place
 from hotstep.model.profile import Profile
 from hotstep.model.table import Row
 from hotstep.model.units import counted, duration, size, three_digits
-from hotstep.views.attribution import Attribution
-from hotstep.views.cycles import find_cycles
-from hotstep.views.grouping import by_line
-from hotstep.views.source import is_partial, is_recording
+from hotstep.views.analysis.attribution import Attribution
+from hotstep.views.analysis.cycles import find_cycles
+from hotstep.views.analysis.grouping import by_line
+from hotstep.views.analysis.source import is_partial, is_recording
+from hotstep.views.analysis.steady import Pace
 from hotstep.views.stacks import deepest
-from hotstep.views.steady import Pace
 from hotstep.views.steps import PHASES
 
 _TOTALS = {"self_ns": "of self time on the host", "device_ns": "on the device"}

@@ -11,12 +11,12 @@ from hotstep.model.frames import Frame, Kind
 from hotstep.model.profile import Profile
 from hotstep.model.table import Column, Row
 from hotstep.views import tree
-from hotstep.views.attribution import Attribution
+from hotstep.views.analysis.attribution import Attribution
+from hotstep.views.analysis.grouping import Grouping, group
+from hotstep.views.analysis.samples import is_sampled
 from hotstep.views.diff import diff_by, matching
 from hotstep.views.diff.aspects import Aspect
-from hotstep.views.flame import Flame, shown_nodes
-from hotstep.views.grouping import Grouping, group
-from hotstep.views.samples import is_sampled
+from hotstep.views.tree.flame import Flame, shown_nodes
 
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 
