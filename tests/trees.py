@@ -26,9 +26,10 @@ import textwrap
 from dataclasses import fields
 
 from hotstep.model.builder import Builder
-from hotstep.model.frames import BACKWARD_PREFIX, DEVICE_KINDS, MAIN_PROCESS, Kind, Phase
+from hotstep.model.frames import DEVICE_KINDS, MAIN_PROCESS, Kind, Phase
 from hotstep.model.nodes import NONE
 from hotstep.model.run import Module, Run
+from hotstep.model.torch_names import BACKWARD_PREFIX
 
 KINDS = {kind.name.lower(): kind for kind in Kind} | {"op": Kind.OPERATOR}
 SHORT = {name: f"{name}_ns" for name in ("self", "device", "cumulative", "overhead")}

@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 
 import hotstep
-from hotstep.model.frames import BACKWARD_PREFIX
+from hotstep.model.torch_names import BACKWARD_PREFIX
 from tests.formats.trace_making import by
 from tests.shared_files import EXAMPLES
 

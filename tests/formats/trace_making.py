@@ -5,7 +5,7 @@ import json
 from hotstep import formats
 from hotstep.api.result import Profile
 from hotstep.formats.source import Source
-from hotstep.model.frames import BACKWARD_PREFIX
+from hotstep.model.torch_names import BACKWARD_PREFIX
 
 ARGUMENTS = {
     "seq": "Sequence number",

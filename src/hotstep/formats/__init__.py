@@ -14,6 +14,7 @@ from hotstep.errors import HotstepError
 from hotstep.formats.limits import LimitExceeded, check_limits
 from hotstep.formats.source import STANDARD_INPUT, Progress, Source, open_source, source_name
 from hotstep.model.invariants import BrokenInvariant
+from hotstep.model.notes import Note, Topic
 from hotstep.model.profile import Profile
 
 # Asked in this order, and imported only when their turn comes.
@@ -115,7 +116,7 @@ def _read_folder(folder: str, progress: Progress | None) -> Iterator[Profile]:
     if not last:
         seen = f" (skipped {'; '.join(skipped[:_TITLES_LISTED])})" if skipped else ""
         raise HotstepError(f"{folder}: no profile in this folder{seen}; name a file or its folder")
-    yield _with_notes(last, [f"Skipped {cause}." for cause in skipped])
+    yield _with_notes(last, [Note(f"Skipped {why}.", Topic.SKIPPED_FILE) for why in skipped])
 
 
 def _in_natural_order(name: str) -> list[str]:

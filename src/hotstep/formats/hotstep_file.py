@@ -4,7 +4,6 @@ import io
 import json
 import os
 import zipfile
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -16,16 +15,15 @@ from hotstep.errors import HotstepError
 from hotstep.formats import limits
 from hotstep.formats.manifest import Columns, decoder, encode
 from hotstep.formats.source import Source
+from hotstep.formats.upgrades import UPGRADES
 from hotstep.model.invariants import check
 from hotstep.model.nodes import Nodes
+from hotstep.model.notes import Note, Topic, topic_of
 from hotstep.model.profile import Profile
 
 MANIFEST = "manifest.json"
 FORMAT = "hotstep"
-VERSION = 1
-# UPGRADES[n] changes version n's profile and columns, in place, into those of version n + 1.
-# A new field with a default needs no new version. A new column or a changed meaning does.
-UPGRADES: dict[int, Callable[[dict[str, Any], Columns], None]] = {}
+VERSION = 2
 
 _MAX_MEMBERS = 10_000
 
@@ -36,7 +34,8 @@ def write(profile: Profile, path: str | os.PathLike[str]) -> None:
 
 def to_bytes(profile: Profile) -> bytes:
     columns: Columns = {}
-    manifest = {"format": FORMAT, "version": VERSION, "profile": encode(profile, columns)}
+    fields = encode(profile, columns) | {"note_topics": [topic_of(n) for n in profile.notes]}
+    manifest = {"format": FORMAT, "version": VERSION, "profile": fields}
     text = json.dumps(manifest, ensure_ascii=False, separators=(",", ":"), default=np.generic.item)
     packed = io.BytesIO()
     with zipfile.ZipFile(packed, "w") as archive:
@@ -64,13 +63,15 @@ def read(source: Source) -> list[Profile]:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
             version, fields = _read_manifest(source, archive)
             columns = _read_columns(archive)
-        for older in range(version, VERSION):
-            UPGRADES[older](fields, columns)
         # A recording's first file is written before numpy is imported, and has no tree.
         if fields.get("frames") == [] and "nodes" not in fields:
             columns["none"] = np.empty(0, np.int32)
             fields["nodes"] = dict.fromkeys(Nodes.__dataclass_fields__, "none")
+        for older in range(version, VERSION):
+            UPGRADES[older](fields, columns)
         profile: Profile = decoder(Profile)(fields, columns)
+        for index, topic in enumerate(fields.get("note_topics", [])):
+            profile.notes[index] = Note(profile.notes[index], Topic(topic))
         check(profile)
     except (limits.LimitExceeded, MemoryError, HotstepError):
         raise

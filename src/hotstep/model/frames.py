@@ -3,8 +3,6 @@
 from enum import IntEnum
 from typing import NamedTuple
 
-BACKWARD_PREFIX = "autograd::engine::evaluate_function: "
-
 
 class Kind(IntEnum):
     """The numbers are saved in files and shared with the collector: add, never renumber."""
@@ -15,7 +13,7 @@ class Kind(IntEnum):
     BUILTIN = 3  # named as cProfile names it, with no file
     MODULE = 4  # wraps the frames that ran with this module as `self`; named by its path
     OPERATOR = 5  # also custom autograd functions, TorchScript calls and compiled regions
-    BACKWARD = 6  # an operator whose name starts with BACKWARD_PREFIX
+    BACKWARD = 6  # an operator whose name starts with torch_names.BACKWARD_PREFIX
     LABEL = 7  # record_function or hotstep.label
     SCRIPT = 8  # a TorchScript source frame around an operator; has no calls or time of its own
     RUNTIME = 9  # a call into the device's runtime or driver, such as cudaLaunchKernel

@@ -14,7 +14,7 @@ from hotstep.model.merge_notes import merge_notes, notes_by_rank
 from hotstep.model.nodes import MEASURE_COLUMNS
 from hotstep.model.profile import Profile
 from hotstep.model.ranks import pooled, ranks_of
-from hotstep.model.run import Device, Rank, Run
+from hotstep.model.run import Accounting, Device, Rank, Run
 from hotstep.model.steps import PHASE_COLUMNS, Steps
 from hotstep.model.summing import Part, Sum, named_stacks
 
@@ -22,6 +22,8 @@ from hotstep.model.summing import Part, Sum, named_stacks
 _LENGTHS = ("wall_ns", "steps", "recorded_steps", "steady_steps", "device_steps")
 _AMOUNTS = ("samples", "recorded_samples", "overhead_ns")
 _STEP_COLUMNS = tuple(field.name for field in fields(Steps))
+_NO_PLAIN_MEAN = ("index", "count", "warmup", "wall_ns", "slowest_ns", "overhead_ns")
+_PLAIN_MEANS = tuple(name for name in _STEP_COLUMNS if name not in _NO_PLAIN_MEAN)
 _SAMPLES_KEPT = 64
 
 
@@ -60,6 +62,7 @@ def merge(profiles: Iterable[Profile]) -> Profile:
     run = replace(
         merged.run,
         **counts,
+        accounting=_mean_accounting(runs, means),
         rank=first.run.rank if len(seen) == 1 else None,
         finished=all(run.finished for run in runs) and not early,
     )
@@ -153,6 +156,13 @@ def _weighed(runs: list[Run], name: str, weights: list[float]) -> int | None:
     return None if np.isnan(values).any() else round(float(values @ weights))
 
 
+def _mean_accounting(runs: list[Run], weights: list[float]) -> Accounting | None:
+    parts = [astuple(run.accounting) for run in runs if run.accounting]
+    if len(parts) < len(runs):
+        return None
+    return Accounting(*(round(ns) for ns in np.array(weights) @ np.array(parts)))
+
+
 def _summed_device(parts: list[Part], weights: Sequence[float]) -> Device | None:
     times = [astuple(part.device) for part in parts if part.device]
     if not parts or len(times) < len(parts):
@@ -163,7 +173,7 @@ def _summed_device(parts: list[Part], weights: Sequence[float]) -> Device | None
 def _mean_steps(all_steps: list[Steps], weights: list[float]) -> Steps:
     """Each entry is the mean over the profiles that have it; samples are summed over ranks."""
     longest = max(all_steps, key=len)
-    means = {name: np.zeros_like(getattr(longest, name)) for name in (*PHASE_COLUMNS, "samples")}
+    means = {name: np.zeros_like(getattr(longest, name)) for name in _PLAIN_MEANS}
     overhead, weight_sums = np.zeros_like(longest.overhead_ns), np.zeros(len(longest))
     wall, slowest, warmup = np.zeros((3, len(longest)))
     for steps, weight in zip(all_steps, weights, strict=True):

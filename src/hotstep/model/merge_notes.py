@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
 
+from hotstep.model.notes import Note, Topic, topic_of
 from hotstep.model.profile import Profile
 from hotstep.model.run import Run
 from hotstep.model.summing import Part
@@ -58,18 +59,20 @@ def notes_by_rank(parts: list[Part]) -> list[str]:
     alike: dict[str, list[tuple[str, int | None]]] = {}
     for part in parts:
         for note in part.notes:
-            pattern = note if note.startswith("Skipped ") else "".join(filter(str.isalpha, note))
+            pattern = (
+                note if topic_of(note) == Topic.SKIPPED_FILE else "".join(filter(str.isalpha, note))
+            )
             alike.setdefault(pattern, []).append((note, part.run.rank))
-    notes = []
+    notes: list[str] = []
     for group in alike.values():
         note, rank = group[0]
         general = len(group) >= len(parts) and all(other == note for other, _ in group)
-        if general or note.startswith("Skipped "):
+        if general or topic_of(note) == Topic.SKIPPED_FILE:
             notes.append(note)
         else:
             who = "One profile" if rank is None else f"Rank {rank}"
             more = f" (and likewise {len(group) - 1} more)" if len(group) > 1 else ""
-            notes.append(f"{who}{more}: {note}")
+            notes.append(Note(f"{who}{more}: {note}", topic_of(note)))
     return notes
 
 

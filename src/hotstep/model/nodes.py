@@ -44,6 +44,9 @@ class Nodes:
     device_cumulative_ns: Measures  # as cumulative_ns
     steady_calls: Measures  # the part of calls that fell in Run.steady_steps
     steady_self_ns: Measures  # the same part of self_ns
+    between_calls: Measures  # the part of calls that fell in the gap before one of those steps
+    between_self_ns: Measures  # the same part of self_ns
+    page_faults: Measures  # minor and major, in those steps and gaps
     graph_nodes: Measures  # autograd nodes that this node made
     saved_bytes: Measures  # what those autograd nodes kept for backward, in the dearest step
     flops: Measures

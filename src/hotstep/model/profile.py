@@ -32,7 +32,7 @@ class Profile:
     memory_peaks: list[MemoryPeak] = field(default_factory=list)
     thread_stacks: list[ThreadStack] = field(default_factory=list)
     ranks: list[Rank] = field(default_factory=list)  # read them with `ranks.ranks_of`
-    notes: list[str] = field(default_factory=list)  # what was dropped, folded, repaired or guessed
+    notes: list[str] = field(default_factory=list)  # each a Note, unless its topic is general
     # The source was a table, not a tree. A node's ancestors are only its caller or its printed
     # stack and hold no time, so totals come from the cumulative columns, never from subtrees.
     flat: bool = False
@@ -64,6 +64,7 @@ class Profile:
         cumulative_share = _share(nodes.cumulative_ns, self.total_ns, nodes.primitive_calls > 0)
         overhead_a_call = _share(overhead, nodes.calls, 0)
         steady_overhead = np.rint(overhead_a_call * nodes.steady_calls)
+        between_overhead = np.rint(overhead_a_call * nodes.between_calls)
         step_overhead = steps.overhead_ns.sum(axis=1)
         samples = self.step_samples
         if len(samples) and self.run.steady_steps:
@@ -75,6 +76,7 @@ class Profile:
                 self_ns=nodes.self_ns + overhead,
                 cumulative_ns=nodes.cumulative_ns + np.rint(below * cumulative_share),
                 steady_self_ns=nodes.steady_self_ns + steady_overhead,
+                between_self_ns=nodes.between_self_ns + between_overhead,
                 overhead_ns=np.zeros(len(nodes)),
             ),
             steps=replace(

@@ -4,6 +4,17 @@ from dataclasses import dataclass, field, replace
 
 
 @dataclass(frozen=True)
+class Accounting:
+    """The parts of a run. They add up to its wall time, less the overhead that was subtracted."""
+
+    imports_ns: int  # of libraries, before the first step
+    setup_ns: int  # the rest of what came before the first step
+    steps_ns: int  # warm-up included
+    between_steps_ns: int
+    after_ns: int  # since the last step ended
+
+
+@dataclass(frozen=True)
 class Run:
     collector: str  # "native", "torch", or the format that was read, such as "cProfile table"
     title: str = ""  # the script's name, or the heading of a pasted table
@@ -16,6 +27,7 @@ class Run:
     recorded_samples: int | None = None
     evaluated: bool = False  # the model also ran outside the steps, on samples that do not count
     overhead_ns: int | None = None  # what was subtracted
+    accounting: Accounting | None = None
     versions: dict[str, str] = field(default_factory=dict)  # hotstep, python, torch, cuda
     hardware: dict[str, str] = field(default_factory=dict)  # cpu, cores, threads, device
     rank: int | None = None

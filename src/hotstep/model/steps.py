@@ -28,6 +28,12 @@ class Steps:
     forward_ns: Measures
     backward_ns: Measures
     optimizer_ns: Measures
+    between_ns: Measures  # since the step before it ended; no part of wall_ns, and 0 for the first
+    # These four are of the thread that ends steps, over wall_ns and between_ns, as measured.
+    cpu_ns: Measures  # on a CPU, system_ns included
+    system_ns: Measures
+    page_faults: Measures
+    preempted_ns: Measures  # ready to run, while other processes had the CPUs
     overhead_ns: Measures  # entries x phases, in the order of Phase
 
     def __len__(self) -> int:

@@ -16,7 +16,7 @@ from hotstep.model.steps import Steps, Timeline
 from hotstep.model.union import Union
 
 _HELD_IN_MEMORY = 128 << 20
-_COUNTS = ("calls", "primitive_calls", "steady_calls", "graph_nodes")
+_COUNTS = ("calls", "primitive_calls", "steady_calls", "between_calls", "graph_nodes")
 
 
 @dataclass(frozen=True)

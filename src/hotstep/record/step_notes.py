@@ -1,5 +1,6 @@
 """Says how steps and samples were found, and what was recorded."""
 
+from hotstep.model.notes import Note, Topic
 from hotstep.model.units import counted
 from hotstep.record.options import Options
 from hotstep.record.steps import Rule, StepFinder
@@ -46,8 +47,9 @@ def step_notes(finder: StepFinder, options: Options, found_samples: bool) -> lis
             "hotstep.step() at the end of each step."
         )
     elif log.recorded < log.count:
-        notes.append(
+        said = (
             f"{log.recorded:,} of {log.count:,} steps were recorded, and counts and times cover "
             "those alone. The others were only timed, with any evaluation between them."
         )
+        notes.append(Note(said, Topic.SCHEDULE))
     return notes

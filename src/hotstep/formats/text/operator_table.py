@@ -11,10 +11,11 @@ from hotstep.formats.text.operator_columns import TIME, Layout, OperatorRow, nan
 from hotstep.formats.text.page import Found, Line, Margin, Page, is_rule, squeezed
 from hotstep.formats.text.rows import RowWalk
 from hotstep.model.builder import Builder
-from hotstep.model.frames import BACKWARD_PREFIX, Kind, Phase
+from hotstep.model.frames import Kind, Phase
 from hotstep.model.nodes import MEASURE_COLUMNS, NONE
 from hotstep.model.profile import Profile
 from hotstep.model.run import Run
+from hotstep.model.torch_names import BACKWARD_PREFIX
 from hotstep.model.units import counted
 
 _HEADING = re.compile(

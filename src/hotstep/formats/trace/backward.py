@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 
 from hotstep.formats.trace.calls import Calls
 from hotstep.formats.trace.events import Events, Numbers
-from hotstep.model.frames import BACKWARD_PREFIX, Kind
+from hotstep.model.frames import Kind
 from hotstep.model.nodes import NONE, Indices, Mask
+from hotstep.model.torch_names import BACKWARD_PREFIX
 
 Positions = NDArray[np.intp]
 

@@ -4,7 +4,8 @@ import builtins
 import re
 from functools import lru_cache
 
-from hotstep.model.frames import BACKWARD_PREFIX, Frame, Kind
+from hotstep.model.frames import Frame, Kind
+from hotstep.model.torch_names import BACKWARD_PREFIX
 
 STEP_PREFIX = "ProfilerStep#"
 STEP_NAME = "ProfilerStep*"  # as in torch's own tables

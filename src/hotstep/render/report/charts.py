@@ -5,15 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from hotstep.model.frames import (
-    BACKWARD_PREFIX,
-    DEVICE_KINDS,
-    FUNCTION_KINDS,
-    OPERATOR_KINDS,
-    Frame,
-    Kind,
-)
+from hotstep.model.frames import DEVICE_KINDS, FUNCTION_KINDS, OPERATOR_KINDS, Frame, Kind
 from hotstep.model.table import Column, Table
+from hotstep.model.torch_names import BACKWARD_PREFIX
 from hotstep.model.units import duration
 from hotstep.render.report.changes import Changes
 from hotstep.render.report.packing import Block, Packer, sentences

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from hotstep.model.notes import Topic, topic_of
 from hotstep.model.profile import Profile
 from hotstep.model.units import counted
 
@@ -36,7 +37,7 @@ def is_partial(profile: Profile) -> bool:
 
 def standing_notes(profile: Profile) -> list[str]:
     run, notes = profile.run, list(profile.notes)
-    if is_partial(profile) and not any("steps were recorded" in note for note in notes):
+    if is_partial(profile) and Topic.SCHEDULE not in map(topic_of, notes):
         notes.append(
             f"{run.recorded_steps:,} of {counted(run.steps or 0, 'step')} were recorded. Calls and"
             " times are those of the recorded steps, and are not scaled up."

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from hotstep.model.frames import BACKWARD_PREFIX, Kind
+from hotstep.model.frames import Kind
 from hotstep.model.nodes import NONE, Mask, Measures
 from hotstep.model.ranks import COMMUNICATION
+from hotstep.model.torch_names import BACKWARD_PREFIX
 from hotstep.model.units import three_digits
 from hotstep.views.analysis.attribution import at, holds
 from hotstep.views.analysis.grouping import Grouping, by_line, group
