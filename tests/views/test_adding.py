@@ -22,8 +22,8 @@ def path(tmp_path):
 
 
 def test_a_new_view_works_everywhere(path, tmp_path, monkeypatch, capsys):
-    def build(whose, options):
-        return Table("census", [Column("nodes", "count")], [{"nodes": len(whose.nodes)}])
+    def build(attribution, options):
+        return Table("census", [Column("nodes", "count")], [{"nodes": len(attribution.nodes)}])
 
     monkeypatch.setitem(sys.modules, "hotstep.views.census", SimpleNamespace(VIEW=View(build)))
     monkeypatch.setitem(views.VIEWS, "census", "how many nodes")

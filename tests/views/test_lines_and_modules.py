@@ -74,8 +74,8 @@ def test_times_per_sample_are_of_the_recorded_samples():
 
 
 def test_groupings_add_up_any_measure():
-    whose, ones = Attribution(TRAINING), np.ones(len(TRAINING.nodes))
-    modules, lines = by_module(whose), by_line(whose)
+    attribution, ones = Attribution(TRAINING), np.ones(len(TRAINING.nodes))
+    modules, lines = by_module(attribution), by_line(attribution)
     paths = [label["path"] for label in modules.labels]
     own = dict(zip(paths, modules.sum(TRAINING.nodes.self_ns), strict=True))
     assert own == {NO_ORIGIN: 16384, "Net": 70 + 2048, "Net.blocks.0": 56 + 12288}

@@ -38,7 +38,7 @@ def total(profile, name, *columns, **options):
 @pytest.mark.parametrize("seed", range(25))
 def test_totals_agree(seed):
     profile = random_program(seed)
-    self_ns, whose = profile.nodes.self_ns, Attribution(profile)
+    self_ns, attribution = profile.nodes.self_ns, Attribution(profile)
     everything = self_ns.sum()
     backward = self_ns[profile.nodes.nearest(profile.is_kind(Kind.BACKWARD)) >= 0].sum()
 
@@ -46,7 +46,7 @@ def test_totals_agree(seed):
     assert total(profile, "tree", "self_ns") == everything
     assert total(profile, "ops", "self_ns") == total(profile, "ops", "self_ns", stack=3)
     assert total(profile, "lines", "backward_ns") == backward
-    in_own_code = self_ns[whose.interpreted].sum()
+    in_own_code = self_ns[attribution.interpreted].sum()
     assert total(profile, "lines", "forward_ns") == everything - backward - in_own_code
     root = view(profile, "modules").rows[0]
     assert root["backward_ns"] + root["recompute_ns"] == backward

@@ -38,8 +38,11 @@ def in_a_notebook(profile: model.Profile, shell: Any, names: dict[str, str]) -> 
 
 def _without_kernel_threads(profile: model.Profile, kernel: list[str]) -> model.Profile:
     """Those that ran the kernel's code and none of the user's, such as the one for output."""
-    whose, folders = Attribution(profile), tuple(os.path.join(folder, "") for folder in kernel)
+    attribution, folders = (
+        Attribution(profile),
+        tuple(os.path.join(folder, "") for folder in kernel),
+    )
     in_kernel = np.array([frame.file.startswith(folders) for frame in profile.frames], bool)
-    thread = whose.nearest(Kind.THREAD)
-    theirs = np.setdiff1d(thread[in_kernel[profile.nodes.frame]], thread[whose.is_own])
-    return without(profile, np.isin(whose.index, theirs))
+    thread = attribution.nearest(Kind.THREAD)
+    theirs = np.setdiff1d(thread[in_kernel[profile.nodes.frame]], thread[attribution.is_own])
+    return without(profile, np.isin(attribution.index, theirs))

@@ -32,10 +32,10 @@ VIEW_FOR_OPTION = {"stack": "ops", "shapes": "ops", "focus": "tree"}
 def view(profile: Profile, name: str, **asked: Any) -> Table:
     """The view `name` of a profile. The keywords are the fields of Options."""
     definition, options = _definition(name), _options(asked)
-    whose = Attribution(profile.raw() if options.raw else profile, options.own)
-    notes = standing_notes(whose.profile)
-    if reason := definition.lacks(whose):
-        others = f"it can give {', '.join(available(whose))}"
+    attribution = Attribution(profile.raw() if options.raw else profile, options.own)
+    notes = standing_notes(attribution.profile)
+    if reason := definition.lacks(attribution):
+        others = f"it can give {', '.join(available(attribution))}"
         if not sees_everything(profile):
             source = options.path or profile.run.title or "this profile"
             raise HotstepError(f"{source}: no {name} view, because {reason}; {others}")
@@ -45,26 +45,26 @@ def view(profile: Profile, name: str, **asked: Any) -> Table:
         for option, other in VIEW_FOR_OPTION.items()
         if getattr(options, option) and option not in definition.takes
     ]
-    table = definition.build(whose, options)
+    table = definition.build(attribution, options)
     if reason:  # whatever rows it has are only of what could not be attributed
         table = replace(table, rows=[], notes=[])
     table = select(table, sort=options.sort, limit=options.limit, filter=options.filter)
-    table = replace(table, notes=[*table.notes, *notes], run=run_facts(whose.profile))
+    table = replace(table, notes=[*table.notes, *notes], run=run_facts(attribution.profile))
     if definition.screen:
-        table.screen = definition.screen(table, whose, options)
+        table.screen = definition.screen(table, attribution, options)
     else:
         table.screen = for_screen(table, limit=options.limit)
     return table
 
 
-def available(whose: Attribution) -> list[str]:
+def available(attribution: Attribution) -> list[str]:
     """The views that have something to show of this profile."""
-    return [name for name in VIEWS if not _definition(name).lacks(whose)]
+    return [name for name in VIEWS if not _definition(name).lacks(attribution)]
 
 
-def why_missing(whose: Attribution, name: str) -> str | None:
+def why_missing(attribution: Attribution, name: str) -> str | None:
     """Why this profile has nothing for a view, as a clause; None if it has something."""
-    return _definition(name).lacks(whose)
+    return _definition(name).lacks(attribution)
 
 
 def check_name(name: str) -> None:

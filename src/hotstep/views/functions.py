@@ -27,11 +27,11 @@ _SHOWN = (
 )
 
 
-def build(whose: Attribution, options: Options) -> Table:
-    profile, nodes, functions = whose.profile, whose.nodes, by_function(whose)
+def build(attribution: Attribution, options: Options) -> Table:
+    profile, nodes, functions = attribution.profile, attribution.nodes, by_function(attribution)
     calls, primitive_calls = functions.count(nodes.calls), functions.count(nodes.primitive_calls)
     self_ns, total_ns = functions.sum(nodes.self_ns), functions.count(nodes.cumulative_ns)
-    op_ns = functions.sum(nodes.self_ns, whose.in_operator)
+    op_ns = functions.sum(nodes.self_ns, attribution.in_operator)
     if not (is_recording(profile) or profile.is_kind(*OPERATOR_KINDS).any()):
         op_ns = np.full(len(functions), np.nan)
     measures = {
@@ -44,7 +44,7 @@ def build(whose: Attribution, options: Options) -> Table:
         Column("total_per_call_ns", "ns", "total/call"): divide(total_ns, primitive_calls),
     }
     samples = sample_measures(profile, functions)
-    background_ns = functions.sum(nodes.self_ns, whose.in_background)
+    background_ns = functions.sum(nodes.self_ns, attribution.in_background)
     order = largest_first(self_ns - background_ns, self_ns, total_ns, *samples.values())
     table = tabulate("functions", KEYS, functions.labels, measures | samples, order)
     if profile.is_kind(Kind.GC).any():
@@ -54,8 +54,8 @@ def build(whose: Attribution, options: Options) -> Table:
     return table
 
 
-def lacks(whose: Attribution) -> str | None:
-    profile, nodes = whose.profile, whose.nodes
+def lacks(attribution: Attribution) -> str | None:
+    profile, nodes = attribution.profile, attribution.nodes
     functions = profile.is_kind(*FUNCTION_KINDS)
     if not functions.any():
         hint = " (record the trace with with_stack=True)" * (
@@ -68,7 +68,7 @@ def lacks(whose: Attribution) -> str | None:
     return None
 
 
-def screen(table: Table, whose: Attribution, options: Options) -> Table:
+def screen(table: Table, attribution: Attribution, options: Options) -> Table:
     shown = for_screen(table, _SHOWN, limit=options.limit)
     headings = {"self_per_call_ns": "/call", "total_per_call_ns": "/call"}
     shown.columns = [Column(c.key, c.unit, headings.get(c.key, c.heading)) for c in shown.columns]

@@ -11,10 +11,13 @@ from hotstep.views.analysis.rows import CALLS, DEVICE, divide, largest_first, ta
 from hotstep.views.analysis.source import source_name
 
 
-def build(whose: Attribution, options: Options) -> Table:
-    kernels = by_kernel(whose)
-    calls, device_ns = kernels.count(whose.nodes.calls), kernels.sum(whose.nodes.device_ns)
-    everything = max(np.nansum(device_ns), whose.profile.run.totals.get("device_ns", 0))
+def build(attribution: Attribution, options: Options) -> Table:
+    kernels = by_kernel(attribution)
+    calls, device_ns = (
+        kernels.count(attribution.nodes.calls),
+        kernels.sum(attribution.nodes.device_ns),
+    )
+    everything = max(np.nansum(device_ns), attribution.profile.run.totals.get("device_ns", 0))
     measures = {
         CALLS: calls,
         DEVICE: device_ns,
@@ -25,10 +28,10 @@ def build(whose: Attribution, options: Options) -> Table:
     return tabulate("kernels", keys, kernels.labels, measures, largest_first(device_ns))
 
 
-def lacks(whose: Attribution) -> str | None:
-    if whose.profile.is_kind(*DEVICE_KINDS).any():
+def lacks(attribution: Attribution) -> str | None:
+    if attribution.profile.is_kind(*DEVICE_KINDS).any():
         return None
-    return f"this {source_name(whose.profile)} has no kernels or copies on a device"
+    return f"this {source_name(attribution.profile)} has no kernels or copies on a device"
 
 
 VIEW = View(build, lacks)

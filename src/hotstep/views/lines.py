@@ -34,13 +34,13 @@ SOURCE = Column("source", "source")
 _SHOWN = ("forward_ns", "backward_ns", "device_ns", "saved_bytes", "flops", "ops", "flops_per_s")
 
 
-def build(whose: Attribution, options: Options) -> Table:
-    profile, nodes, lines = whose.profile, whose.nodes, by_line(whose)
-    forward_ns = lines.sum(nodes.self_ns, ~whose.in_backward)
-    backward_ns = lines.sum(nodes.self_ns, whose.in_backward)
-    ops, device_ns = lines.count(nodes.calls), lines.sum(whose.device_ns)
+def build(attribution: Attribution, options: Options) -> Table:
+    profile, nodes, lines = attribution.profile, attribution.nodes, by_line(attribution)
+    forward_ns = lines.sum(nodes.self_ns, ~attribution.in_backward)
+    backward_ns = lines.sum(nodes.self_ns, attribution.in_backward)
+    ops, device_ns = lines.count(nodes.calls), lines.sum(attribution.device_ns)
     host_ns = forward_ns + backward_ns
-    if not (sees_everything(profile) or whose.in_backward.any()):
+    if not (sees_everything(profile) or attribution.in_backward.any()):
         backward_ns = np.full(len(lines), np.nan)
     measures = {
         Column("ops", "count"): ops,
@@ -52,14 +52,14 @@ def build(whose: Attribution, options: Options) -> Table:
         measures[SAVED_BYTES] = lines.sum(nodes.saved_bytes)
     if is_measured(nodes.flops):
         measures[FLOPS] = lines.sum(nodes.flops)
-        measures[FLOP_RATE] = flop_rate(whose, measures[FLOPS], host_ns, device_ns)
+        measures[FLOP_RATE] = flop_rate(attribution, measures[FLOPS], host_ns, device_ns)
     labels = [label | {"source": source_line(profile, label)} for label in lines.labels]
     used = np.any([measure > 0 for measure in measures.values()], axis=0)
-    background_ns = lines.sum(nodes.self_ns, whose.in_background)
+    background_ns = lines.sum(nodes.self_ns, attribution.in_background)
     order = largest_first(np.fmax(host_ns - background_ns, device_ns), host_ns, keep=used)
     table = tabulate("lines", [*KEYS, SOURCE], labels, measures, order)
     if table.rows:
-        table.notes = _notes(whose, lines.row == NONE)
+        table.notes = _notes(attribution, lines.row == NONE)
     if (background_ns > 0).any():
         table.notes.append("Lines of side threads that ran no operator come last.")
     return table
@@ -70,47 +70,52 @@ def source_line(profile: Profile, place: Row) -> str | None:
     return None if text is None else text.strip()
 
 
-def _notes(whose: Attribution, on_no_line: Mask) -> list[str]:
-    profile, notes = whose.profile, []
-    sites = whose.site[(whose.site != NONE) & (whose.nodes.self_ns > 0)]
-    if (whose.caller_line[sites] == 0).any():
+def _notes(attribution: Attribution, on_no_line: Mask) -> list[str]:
+    profile, notes = attribution.profile, []
+    sites = attribution.site[(attribution.site != NONE) & (attribution.nodes.self_ns > 0)]
+    if (attribution.caller_line[sites] == 0).any():
         notes.append(
             "Where this source does not say which line was running, time is on the line of the"
             " function's def."
         )
-    apart_kind = np.where(whose.apart == NONE, NONE, profile.kind[whose.apart])
+    apart_kind = np.where(attribution.apart == NONE, NONE, profile.kind[attribution.apart])
     parts = {
-        "in your functions themselves": whose.interpreted & (whose.apart == NONE),
+        "in your functions themselves": attribution.interpreted & (attribution.apart == NONE),
         "of imports": apart_kind == Kind.IMPORT,
         "of compilation": apart_kind == Kind.COMPILE,
         "of garbage collection": apart_kind == Kind.GC,
-        "waiting for backward on other threads": whose.awaits_backward,
+        "waiting for backward on other threads": attribution.awaits_backward,
     }
     parts["outside own code"] = on_no_line & ~np.any(list(parts.values()), axis=0)
     times = {
-        what: np.nansum(whose.nodes.self_ns[part & whose.in_main]) for what, part in parts.items()
+        what: np.nansum(attribution.nodes.self_ns[part & attribution.in_main])
+        for what, part in parts.items()
     }
     if listed := [f"{duration(ns)} {what}" for what, ns in times.items() if ns]:
         notes.append(f"On no line: {', '.join(listed)}.")
     return notes
 
 
-def lacks(whose: Attribution) -> str | None:
-    profile = whose.profile
+def lacks(attribution: Attribution) -> str | None:
+    profile = attribution.profile
     source = f"this {source_name(profile)}"
     if not profile.is_kind(*SOURCE_KINDS).any():
         return f"{source} has no Python frames"
-    if not (whose.nodes.self_ns > 0).any() and not whose.has_device:
+    if not (attribution.nodes.self_ns > 0).any() and not attribution.has_device:
         return f"{source} has no times"
-    if not (profile.is_kind(*OPERATOR_KINDS).any() or whose.nodes.line.any()):
+    if not (profile.is_kind(*OPERATOR_KINDS).any() or attribution.nodes.line.any()):
         return f"{source} does not say which lines made its calls"
-    if not whose.is_own.any():
-        where = f"under {', '.join(whose.own)}" if whose.own else "outside torch and Python itself"
+    if not attribution.is_own.any():
+        where = (
+            f"under {', '.join(attribution.own)}"
+            if attribution.own
+            else "outside torch and Python itself"
+        )
         return f"none of its frames is {where}"
     return None
 
 
-def screen(table: Table, whose: Attribution, options: Options) -> Table:
+def screen(table: Table, attribution: Attribution, options: Options) -> Table:
     """The dearest lines in the order of their source, under the dearest function first."""
     shown = for_screen(table, ("line", *_SHOWN, "source"), limit=options.limit)
     functions: dict[str, list[Row]] = {}
@@ -123,7 +128,7 @@ def screen(table: Table, whose: Attribution, options: Options) -> Table:
     shown.rows = []
     for heading, rows in functions.items():
         rows.sort(key=lambda row: row["line"] or 0)
-        shown.rows += [{HEADING: heading}, *_indented(rows, whose.profile)]
+        shown.rows += [{HEADING: heading}, *_indented(rows, attribution.profile)]
     return shown
 
 

@@ -37,30 +37,34 @@ _SHOWN = (
 _TIMES = ("forward_ns", "backward_ns", "recompute_ns", "device_forward_ns", "device_backward_ns")
 
 
-def build(whose: Attribution, options: Options) -> Table:
-    totals = ModuleTotals(whose)
-    workers = np.unique(whose.worker[whose.profile.is_kind(Kind.MODULE)]).tolist()
-    table, *others = (_of_process(whose, totals, worker) for worker in sorted({NONE, *workers}))
+def build(attribution: Attribution, options: Options) -> Table:
+    totals = ModuleTotals(attribution)
+    workers = np.unique(attribution.worker[attribution.profile.is_kind(Kind.MODULE)]).tolist()
+    table, *others = (
+        _of_process(attribution, totals, worker) for worker in sorted({NONE, *workers})
+    )
     table.rows += [row for other in others for row in other.rows]
-    outside = whose.in_backward & (whose.charged_module_node == NONE) & ~whose.no_origin
-    outside_ns = np.nansum(whose.nodes.self_ns[outside & (whose.apart == NONE)])
+    outside = (
+        attribution.in_backward & (attribution.charged_module_node == NONE) & ~attribution.no_origin
+    )
+    outside_ns = np.nansum(attribution.nodes.self_ns[outside & (attribution.apart == NONE)])
     if table.rows and outside_ns:
         table.notes.append(
             f"{duration(outside_ns)} of backward is of operators outside any module, such as a"
             " loss; the lines view has it."
         )
-    if table.rows and whose.profile.run.evaluated:
+    if table.rows and attribution.profile.run.evaluated:
         table.notes.append("Times include evaluation; those per sample leave it and warm-up out.")
-    if inside_compiled(whose, totals).any():
+    if inside_compiled(attribution, totals).any():
         table.notes.append(INSIDE_COMPILED)
     return table
 
 
-def _of_process(whose: Attribution, totals: ModuleTotals, worker: int) -> Table:
-    profile, nodes, modules = whose.profile, whose.nodes, whose.profile.modules
-    here, again = whose.worker == worker, whose.recomputed
-    forward, backward = ~whose.in_backward & ~again, whose.in_backward & ~again
-    strays = {NO_ORIGIN: here & whose.no_origin, NO_LAUNCH: here & unlaunched(whose)}
+def _of_process(attribution: Attribution, totals: ModuleTotals, worker: int) -> Table:
+    profile, nodes, modules = attribution.profile, attribution.nodes, attribution.profile.modules
+    here, again = attribution.worker == worker, attribution.recomputed
+    forward, backward = ~attribution.in_backward & ~again, attribution.in_backward & ~again
+    strays = {NO_ORIGIN: here & attribution.no_origin, NO_LAUNCH: here & unlaunched(attribution)}
     strays = {name: members for name, members in strays.items() if modules and members.any()}
 
     def total(values: Measures, where: Mask) -> Measures:
@@ -87,26 +91,26 @@ def _of_process(whose: Attribution, totals: ModuleTotals, worker: int) -> Table:
         Column("backward_ns_per_sample", "ns", "bwd/sample"): divide(
             total(sampled_ns, backward), samples
         ),
-        Column("device_forward_ns", "ns", "device fwd"): total(whose.device_ns, forward),
-        Column("device_backward_ns", "ns", "device bwd"): total(whose.device_ns, backward),
+        Column("device_forward_ns", "ns", "device fwd"): total(attribution.device_ns, forward),
+        Column("device_backward_ns", "ns", "device bwd"): total(attribution.device_ns, backward),
         SAVED_BYTES: total(nodes.saved_bytes, ~again),
         FLOPS: total(nodes.flops, here),
     }
     if is_measured(nodes.flops):
-        times = total(nodes.self_ns, here), total(whose.device_ns, here)
-        measures[FLOP_RATE] = flop_rate(whose, measures[FLOPS], *times)
-    unseen = np.append(inside_compiled(whose, totals), np.zeros(len(strays), bool))
+        times = total(nodes.self_ns, here), total(attribution.device_ns, here)
+        measures[FLOP_RATE] = flop_rate(attribution, measures[FLOPS], *times)
+    unseen = np.append(inside_compiled(attribution, totals), np.zeros(len(strays), bool))
     for column, values in measures.items():
         if column.key != "parameters":
             measures[column] = np.where(unseen, np.nan, values)
 
     labels: list[Row] = [{"path": module.path, "class": module.class_name} for module in modules]
     labels += [{"path": name, "class": None} for name in strays]
-    if whose.in_main.all():
+    if attribution.in_main.all():
         return tabulate("modules", KEYS, labels, measures)
-    labels = [label | {"process": process_name(whose, worker)} for label in labels]
+    labels = [label | {"process": process_name(attribution, worker)} for label in labels]
     # Each process lists the modules that ran in it, and the main one also those that never ran.
-    charged = whose.charged_module_node != NONE
+    charged = attribution.charged_module_node != NONE
     ran_here = total(np.ones(len(nodes)), here) > 0
     ran_elsewhere = np.append(totals.sum(np.ones(len(nodes)), charged & ~here), unknown) > 0
     listed = ran_here | (~ran_elsewhere & (worker == NONE))
@@ -129,8 +133,8 @@ def _time_and_samples(profile: Profile) -> tuple[Measures, float]:
     return profile.nodes.steady_self_ns, samples * float(np.nan_to_num(share[0]))
 
 
-def lacks(whose: Attribution) -> str | None:
-    profile = whose.profile
+def lacks(attribution: Attribution) -> str | None:
+    profile = attribution.profile
     if profile.modules:
         return None
     if is_recording(profile):
@@ -138,7 +142,7 @@ def lacks(whose: Attribution) -> str | None:
     return f"this {source_name(profile)} names no nn.Module"
 
 
-def screen(table: Table, whose: Attribution, options: Options) -> Table:
+def screen(table: Table, attribution: Attribution, options: Options) -> Table:
     unwanted = {"recompute_ns": not any(row["recompute_ns"] for row in table.rows)}
     # Both do not fit 80 columns.
     unwanted["parameters"] = any(row["forward_ns_per_sample"] for row in table.rows)
@@ -147,7 +151,7 @@ def screen(table: Table, whose: Attribution, options: Options) -> Table:
         return for_screen(table, keys, limit=options.limit)
     shown = for_screen(table, keys, limit=len(table.rows))
     shown.columns[0] = Column("path", heading="module")  # it will hold a name, and not a path
-    modules = whose.profile.modules
+    modules = attribution.profile.modules
     owners = {m.path: modules[m.parent].path for m in modules if m.parent != NONE}
     depths: dict[str, int] = {}
     for module in modules:

@@ -29,15 +29,17 @@ _HOST = ("self_ns", *_WORK, "self_percent", "total_ns", "total_percent", "mean_n
 _DEVICE = ("device_self_ns", "device_total_ns", *_WORK, "self_ns", "total_ns")
 
 
-def build(whose: Attribution, options: Options) -> Table:
-    profile, nodes = whose.profile, whose.nodes
-    operators = by_operator(whose, options.stack, options.shapes)
+def build(attribution: Attribution, options: Options) -> Table:
+    profile, nodes = attribution.profile, attribution.nodes
+    operators = by_operator(attribution, options.stack, options.shapes)
     calls = operators.sum(nodes.calls, operators.heads & ~profile.is_kind(Kind.GROUP))
-    self_ns, device_self_ns = operators.sum(nodes.self_ns), operators.sum(whose.device_ns)
-    total_ns, device_total_ns = _totals(whose, operators, split=options.shapes or options.stack > 0)
+    self_ns, device_self_ns = operators.sum(nodes.self_ns), operators.sum(attribution.device_ns)
+    total_ns, device_total_ns = _totals(
+        attribution, operators, split=options.shapes or options.stack > 0
+    )
     if not profile.flat:  # a kernel with no operator is still its row's
         device_total_ns = np.maximum(device_total_ns, device_self_ns)
-    everything = _all_self_ns(whose, operators, self_ns)
+    everything = _all_self_ns(attribution, operators, self_ns)
     measures = {
         CALLS: calls,
         SELF: self_ns,
@@ -50,7 +52,7 @@ def build(whose: Attribution, options: Options) -> Table:
     }
     if is_measured(nodes.flops):
         measures[FLOPS] = flops = operators.sum(nodes.flops)
-        measures[FLOP_RATE] = flop_rate(whose, flops, total_ns, device_total_ns)
+        measures[FLOP_RATE] = flop_rate(attribution, flops, total_ns, device_total_ns)
     if is_measured(nodes.saved_bytes):
         measures[SAVED_BYTES] = operators.sum(nodes.saved_bytes)
     keys = [Column("name", heading="operator")]
@@ -58,47 +60,51 @@ def build(whose: Attribution, options: Options) -> Table:
     keys += [Column("stack", "stack")] * (options.stack > 0)
     order = largest_first(device_self_ns, self_ns, total_ns)
     table = tabulate("ops", keys, operators.labels, measures, order)
-    table.notes = _notes(whose, options)
-    table.sorted_by = "device_self_ns" if whose.has_device else "self_ns"
+    table.notes = _notes(attribution, options)
+    table.sorted_by = "device_self_ns" if attribution.has_device else "self_ns"
     return table
 
 
-def _totals(whose: Attribution, operators: Grouping, split: bool) -> tuple[Measures, Measures]:
+def _totals(
+    attribution: Attribution, operators: Grouping, split: bool
+) -> tuple[Measures, Measures]:
     if split:
-        return with_callees(whose, operators)
-    device_ns = whose.nodes.device_cumulative_ns if whose.has_device else whose.device_ns
-    return operators.count(whose.nodes.cumulative_ns), operators.count(device_ns)
+        return with_callees(attribution, operators)
+    device_ns = (
+        attribution.nodes.device_cumulative_ns if attribution.has_device else attribution.device_ns
+    )
+    return operators.count(attribution.nodes.cumulative_ns), operators.count(device_ns)
 
 
-def _all_self_ns(whose: Attribution, operators: Grouping, self_ns: Measures) -> Measures:
+def _all_self_ns(attribution: Attribution, operators: Grouping, self_ns: Measures) -> Measures:
     """What each row's percentages are of: the self time of all the rows of its process."""
     process = np.unique([row.get("process") or "" for row in operators.labels], return_inverse=True)
     totals = np.bincount(process[1], np.nan_to_num(self_ns))[process[1]]
     # A printed table may hold only the first rows of what its footer adds up.
-    return np.maximum(totals, whose.profile.run.totals.get("self_ns", 0))
+    return np.maximum(totals, attribution.profile.run.totals.get("self_ns", 0))
 
 
-def _notes(whose: Attribution, options: Options) -> list[str]:
-    profile, notes = whose.profile, []
+def _notes(attribution: Attribution, options: Options) -> list[str]:
+    profile, notes = attribution.profile, []
     if options.shapes and not profile.shapes:
         notes.append("No shapes were recorded: use `hotstep run --shapes`, or record_shapes=True.")
     if options.stack and not profile.is_kind(*SOURCE_KINDS).any():
         notes.append("No stacks were recorded: torch.profiler needs with_stack=True.")
-    elif options.stack and not whose.nodes.line.any():
+    elif options.stack and not attribution.nodes.line.any():
         notes.append("This source has no executing lines, so each frame shows the line of its def.")
     return notes
 
 
-def lacks(whose: Attribution) -> str | None:
-    if whose.profile.is_kind(*EVENT_KINDS).any():
+def lacks(attribution: Attribution) -> str | None:
+    if attribution.profile.is_kind(*EVENT_KINDS).any():
         return None
-    if whose.has_device and not whose.profile.flat:
+    if attribution.has_device and not attribution.profile.flat:
         return None
-    return f"this {source_name(whose.profile)} has no operators"
+    return f"this {source_name(attribution.profile)} has no operators"
 
 
-def screen(table: Table, whose: Attribution, options: Options) -> Table:
-    measures = _DEVICE if whose.has_device else _HOST
+def screen(table: Table, attribution: Attribution, options: Options) -> Table:
+    measures = _DEVICE if attribution.has_device else _HOST
     keys = ("name", "process", "calls", *measures, "shapes", "stack")
     return for_screen(table, keys, limit=options.limit)
 

@@ -32,22 +32,22 @@ class _Wholes:
     labels: list[Row]
 
 
-def parts(whose: Attribution) -> dict[str, list[Table]]:
+def parts(attribution: Attribution) -> dict[str, list[Table]]:
     """For the modules, lines and ops views, the dearest parts of each row.
 
     A module's parts include those of its submodules, as its own times do.
     """
-    profile, nodes = whose.profile, whose.nodes
+    profile, nodes = attribution.profile, attribution.nodes
     if profile.flat:
         return {}
-    on_lines, operators = by_line(whose), by_operator(whose)
+    on_lines, operators = by_line(attribution), by_operator(attribution)
     for label in on_lines.labels:
         label["source"] = lines.source_line(profile, label) or label["function"]
-    backward, device = whose.in_backward, {DEVICE: whose.device_ns}
+    backward, device = attribution.in_backward, {DEVICE: attribution.device_ns}
     passes = {FORWARD: nodes.self_ns * ~backward, BACKWARD: nodes.self_ns * backward, **device}
     calls = np.where(operators.heads & ~profile.is_kind(Kind.GROUP), nodes.calls, 0)
     own = {CALLS: calls, SELF: nodes.self_ns, **device}
-    modules, each_line = _modules(whose), _each(on_lines)
+    modules, each_line = _modules(attribution), _each(on_lines)
     return {
         "modules": [
             _split("lines", _LINE, modules, on_lines, passes),
@@ -55,11 +55,11 @@ def parts(whose: Attribution) -> dict[str, list[Table]]:
         ],
         "lines": [
             _split("ops", _OPERATOR, each_line, operators, own),
-            _split("modules", _MODULE, each_line, by_module(whose), passes),
+            _split("modules", _MODULE, each_line, by_module(attribution), passes),
         ],
         "ops": [
             _split("lines", _LINE, _each(operators), on_lines, own),
-            _split("modules", _MODULE, _each(operators), by_module(whose), own),
+            _split("modules", _MODULE, _each(operators), by_module(attribution), own),
         ],
     }
 
@@ -68,16 +68,16 @@ def _each(rows: Grouping) -> _Wholes:
     return _Wholes(rows.row, [[row] for row in range(len(rows))], rows.labels)
 
 
-def _modules(whose: Attribution) -> _Wholes:
+def _modules(attribution: Attribution) -> _Wholes:
     """A row for each module in each process."""
-    modules = whose.profile.modules
-    context, charged = ModuleTotals(whose).contexts()
-    workers, worker = np.unique(whose.worker, return_inverse=True)
+    modules = attribution.profile.modules
+    context, charged = ModuleTotals(attribution).contexts()
+    workers, worker = np.unique(attribution.worker, return_inverse=True)
     return _Wholes(
         np.where(context == NONE, NONE, worker * len(charged) + context).astype(np.int32),
         [[w * len(modules) + m for m in each] for w in range(len(workers)) for each in charged],
         [
-            {"path": module.path, "process": process_name(whose, worker)}
+            {"path": module.path, "process": process_name(attribution, worker)}
             for worker in workers.tolist()
             for module in modules
         ],

@@ -21,8 +21,8 @@ _COLUMNS = [
 _CAUSES_NAMED = 3
 
 
-def build(whose: Attribution, options: Options) -> Table:
-    ranks = [rank for rank in ranks_of(whose.profile) if rank.rank is not None]
+def build(attribution: Attribution, options: Options) -> Table:
+    ranks = [rank for rank in ranks_of(attribution.profile) if rank.rank is not None]
     found = find_straggler(ranks)
     rows = [_row(rank, found is not None and rank is found[0]) for rank in ranks]
     notes = [_verdict(ranks, found)] if ranks else []
@@ -58,14 +58,14 @@ def _verdict(ranks: list[Rank], found: tuple[Rank, int] | None) -> str:
     return f"{verdict} It spends longer in {', '.join(causes)}." if causes else verdict
 
 
-def lacks(whose: Attribution) -> str | None:
-    profile = whose.profile
+def lacks(attribution: Attribution) -> str | None:
+    profile = attribution.profile
     if profile.run.rank is not None or any(rank.rank is not None for rank in profile.ranks):
         return None
     return f"this {source_name(profile)} is not of a job with ranks"
 
 
-def screen(table: Table, whose: Attribution, options: Options) -> Table:
+def screen(table: Table, attribution: Attribution, options: Options) -> Table:
     shown = for_screen(table, limit=options.limit)
     rows = shown.rows
     if options.limit is None:  # the straggler stays in view, however many ranks there are

@@ -16,23 +16,23 @@ _MOST_CAUSES = 5
 _LEAST_SHARE = 0.05  # of the difference between the two steps
 
 
-def compare_steps(whose: Attribution) -> Row | None:
+def compare_steps(attribution: Attribution) -> Row | None:
     """The two steps, and the `causes` of their difference, largest first. Times are as measured."""
-    timelines = {timeline.title: timeline for timeline in whose.profile.timelines}
+    timelines = {timeline.title: timeline for timeline in attribution.profile.timelines}
     slowest, typical = timelines.get("slowest"), timelines.get("typical")
     if slowest is None or typical is None or slowest.wall_ns <= typical.wall_ns:
         return None
     least = _LEAST_SHARE * (slowest.wall_ns - typical.wall_ns)
     causes: list[Row] = []
     # Time goes to its line; if it has none, to its function; failing that, to its operator.
-    left = whose.in_main & ~whose.in_background
-    for rows in by_line(whose), by_function(whose), by_operator(whose):
+    left = attribution.in_main & ~attribution.in_background
+    for rows in by_line(attribution), by_function(attribution), by_operator(attribution):
         slow_ns, typical_ns = rows.sum(slowest.self_ns, left), rows.sum(typical.self_ns, left)
         for index in np.flatnonzero(slow_ns - typical_ns >= least).tolist():
             label = rows.labels[index]
             cause = {"file": label.get("file"), "line": label.get("line")}
             cause["function"] = label.get("function", label.get("name"))
-            cause["source"] = source_line(whose.profile, cause)
+            cause["source"] = source_line(attribution.profile, cause)
             cause["slowest_ns"], cause["typical_ns"] = map(
                 whole, (slow_ns[index], typical_ns[index])
             )

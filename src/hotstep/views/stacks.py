@@ -25,8 +25,8 @@ _LISTED_FRAMES = 40
 _EACH_ONCE = ", with each cycle once"
 
 
-def build(whose: Attribution, options: Options) -> Table:
-    profile, stack = whose.profile, deepest(whose)
+def build(attribution: Attribution, options: Options) -> Table:
+    profile, stack = attribution.profile, deepest(attribution)
     counts = Counter(stack)
     rows = [describe(profile.frames[frame]) | {"count": n} for frame, n in counts.most_common()]
     table = Table("stacks", [_NAME, Column("count", "count"), *PLACE_KEYS], rows)
@@ -59,12 +59,12 @@ def build(whose: Attribution, options: Options) -> Table:
     return table
 
 
-def deepest(whose: Attribution) -> list[int]:
+def deepest(attribution: Attribution) -> list[int]:
     """Its frames, outermost first. It is looked for in the tree if the source did not keep it."""
-    profile, nodes = whose.profile, whose.nodes
+    profile, nodes = attribution.profile, attribution.nodes
     stack = profile.deepest
     if not stack and not profile.flat and len(nodes):
-        counts = profile.is_kind(Kind.PYTHON) & (whose.apart == NONE)
+        counts = profile.is_kind(Kind.PYTHON) & (attribution.apart == NONE)
         depth = counts.astype(np.int32)
         for level in nodes.levels[1:]:
             depth[level] += depth[nodes.parent[level]]
@@ -115,8 +115,8 @@ def _listing(frames: list[Frame], has_cycles: bool) -> Table:
     return Table("frames", [_NAME, PLACE], rows, title=title)
 
 
-def lacks(whose: Attribution) -> str | None:
-    profile = whose.profile
+def lacks(attribution: Attribution) -> str | None:
+    profile = attribution.profile
     if profile.deepest or profile.thread_stacks:
         return None
     if profile.flat or not profile.is_kind(Kind.PYTHON).any():
@@ -124,7 +124,7 @@ def lacks(whose: Attribution) -> str | None:
     return None
 
 
-def screen(table: Table, whose: Attribution, options: Options) -> Table:
+def screen(table: Table, attribution: Attribution, options: Options) -> Table:
     return for_screen(table, ("name", "count", "place"), limit=options.limit)
 
 

@@ -13,8 +13,8 @@ from hotstep.views.analysis.source import is_recording, source_name
 PHASES = ("data", "forward", "backward", "optimizer", "other")
 
 
-def build(whose: Attribution, options: Options) -> Table:
-    steps = whose.profile.steps
+def build(attribution: Attribution, options: Options) -> Table:
+    steps = attribution.profile.steps
     measures = {Column("index", "number", "step"): steps.index}
     measures[Column("wall_ns", "ns", "wall")] = steps.wall_ns
     measures |= {Column(f"{name}_ns", "ns", name): getattr(steps, f"{name}_ns") for name in PHASES}
@@ -31,15 +31,15 @@ def build(whose: Attribution, options: Options) -> Table:
     for row, warmup in zip(table.rows, steps.warmup.tolist(), strict=True):
         row["warmup"] = warmup > 0
     table.notes = notes
-    if comparison := slow_step.compare_steps(whose):
+    if comparison := slow_step.compare_steps(attribution):
         table.beside["slowest_step"] = comparison
         table.notes.insert(0, slow_step.in_words(comparison))
         table.sections = [slow_step.as_table(comparison)] * bool(comparison["causes"])
     return table
 
 
-def lacks(whose: Attribution) -> str | None:
-    profile = whose.profile
+def lacks(attribution: Attribution) -> str | None:
+    profile = attribution.profile
     if len(profile.steps):
         return None
     if is_recording(profile):
@@ -47,7 +47,7 @@ def lacks(whose: Attribution) -> str | None:
     return f"this {source_name(profile)} has no steps"
 
 
-def screen(table: Table, whose: Attribution, options: Options) -> Table:
+def screen(table: Table, attribution: Attribution, options: Options) -> Table:
     keys = [column.key for column in table.columns]
     if "count" in keys:
         keys.insert(1, keys.pop(keys.index("count")))

@@ -72,15 +72,20 @@ class Changes:
         columns[first:first] = [self.column, Column("verdict")]
         return replace(table, columns=columns, rows=rows)
 
-    def of_frames(self, whose: Attribution, graph: Flame) -> list[tuple[str | None, int | None]]:
+    def of_frames(
+        self, attribution: Attribution, graph: Flame
+    ) -> list[tuple[str | None, int | None]]:
         """Each frame's tone and change. A module has no time of its own, and takes its row's."""
         if any(profile.flat for profile in self._sides[0]):
             return [(None, None)] * len(graph.node)
-        rows, found = frame_changes(*self._sides, whose, graph), []
+        rows, found = frame_changes(*self._sides, attribution, graph), []
         for entry, node in enumerate(graph.node.tolist()):
             row = rows.get(entry)
-            if entry and (frame := whose.profile.frame_of(node)).kind == Kind.MODULE:
-                module = {"path": frame.name, "process": process_name(whose, whose.worker[node])}
+            if entry and (frame := attribution.profile.frame_of(node)).kind == Kind.MODULE:
+                module = {
+                    "path": frame.name,
+                    "process": process_name(attribution, attribution.worker[node]),
+                }
                 row = self._rows.get(_key("modules", module))
             found.append((self._tone(row, "ns"), row["change_ns"]) if row else (None, None))
         return found

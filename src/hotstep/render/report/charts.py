@@ -66,27 +66,27 @@ def _bars(title: str, axis: str, labels: list[str], series: dict[str, list[Any]]
 
 
 def flame_chart(
-    whose: Attribution, packer: Packer, routes: Routes, changes: Changes | None
+    attribution: Attribution, packer: Packer, routes: Routes, changes: Changes | None
 ) -> Block:
-    graphs = {"Every frame": flame(whose, brief=False)}
-    if whose.profile.is_kind(*OPERATOR_KINDS).any():
-        brief = flame(whose, brief=True)
+    graphs = {"Every frame": flame(attribution, brief=False)}
+    if attribution.profile.is_kind(*OPERATOR_KINDS).any():
+        brief = flame(attribution, brief=True)
         if brief.notes != graphs["Every frame"].notes:  # they say what it hid
             graphs = {"Your code and operators": brief, **graphs}
     known: dict[tuple[int, int, bool], int] = {}
     frames: list[list[Any]] = []
 
     def frame_of(node: int) -> int:
-        in_backward = bool(whose.in_backward[node])
-        key = int(whose.nodes.frame[node]), int(whose.worker[node]), in_backward
+        in_backward = bool(attribution.in_backward[node])
+        key = int(attribution.nodes.frame[node]), int(attribution.worker[node]), in_backward
         if key not in known:
-            frame, process = whose.profile.frame_of(node), process_name(whose, key[1])
+            frame, process = attribution.profile.frame_of(node), process_name(attribution, key[1])
             row = describe(frame) | {"kind": Kind(frame.kind).name.lower(), "process": process}
             texts = (
                 frame.name,
                 _label(frame),
                 packer.place(row),
-                _family(frame, bool(whose.is_own[node]), in_backward),
+                _family(frame, bool(attribution.is_own[node]), in_backward),
                 routes.find("tree", row),
             )
             known[key] = len(frames)
@@ -100,7 +100,7 @@ def flame_chart(
     ]
     if changes:
         for block, graph in zip(packed, graphs.values(), strict=True):
-            tones, block["change"] = zip(*changes.of_frames(whose, graph), strict=True)
+            tones, block["change"] = zip(*changes.of_frames(attribution, graph), strict=True)
             block["tone"] = list(map(packer.text, tones))
     change = changes and vars(changes.column)
     return {"type": "flame", "frames": frames, "graphs": packed, "change": change}

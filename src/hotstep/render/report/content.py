@@ -39,14 +39,14 @@ def content(profile: Profile, summary: Table, changes: Changes | None) -> dict[s
 
 class _Content:
     def __init__(self, profile: Profile, summary: Table, changes: Changes | None) -> None:
-        self._profile, self._whose, self._summary = profile, Attribution(profile), summary
+        self._profile, self._attribution, self._summary = profile, Attribution(profile), summary
         self._changes, self._diffs = changes, changes.tables if changes else {}
         files = [frame.file for frame in profile.frames]
         files += [row.get("file") or "" for table in self._diffs.values() for row in table.rows]
         self._packer = Packer(files)
         self._routes = Routes(self._packer)
-        self._missing = {name: views.why_missing(self._whose, name) for name in views.VIEWS}
-        self._missing["flame"] = flame.lacks(self._whose)
+        self._missing = {name: views.why_missing(self._attribution, name) for name in views.VIEWS}
+        self._missing["flame"] = flame.lacks(self._attribution)
         self._whole = {
             name: self._view(name)
             for name in views.VIEWS
@@ -113,7 +113,9 @@ class _Content:
         if len(self._profile.ranks) > 1 and "ranks" in self._whole:
             blocks.append(charts.ranks_chart(self._whole["ranks"]))
         # A terminal cuts these short to make room for findings, and a page need not.
-        dearest = highlights.tables(self._whose, views.available(self._whose), brief=False)
+        dearest = highlights.tables(
+            self._attribution, views.available(self._attribution), brief=False
+        )
         dearest.sort(key=lambda table: table.view == "lines")  # the widest
         others = [table for table in summary.sections if table.view not in views.VIEWS]
         sections = [self._table(table, small=True, bars=True) for table in (*others, *dearest)]
@@ -149,7 +151,7 @@ class _Content:
         return [{"type": "choice", "label": "Compare by", "choices": choices}]
 
     def _flame_tab(self) -> list[Block]:
-        return [charts.flame_chart(self._whose, self._packer, self._routes, self._changes)]
+        return [charts.flame_chart(self._attribution, self._packer, self._routes, self._changes)]
 
     def _modules_tab(self) -> list[Block]:
         table = self._tables["modules"]
@@ -186,7 +188,7 @@ class _Content:
     def _parts(self) -> list[Block]:
         """What opens under a module, a line or an operator."""
         blocks = []
-        for view, tables in parts.parts(self._whose).items():
+        for view, tables in parts.parts(self._attribution).items():
             for table in tables:
                 rows = [
                     row | {OWNER: owner, MORE: row[parts.LEFT_OUT]}

@@ -13,19 +13,19 @@ INSIDE_COMPILED = (
 )
 
 
-def inside_compiled(whose: Attribution, totals: ModuleTotals) -> Mask:
+def inside_compiled(attribution: Attribution, totals: ModuleTotals) -> Mask:
     """For each module, whether it was never seen to run though an owner ran compiled code."""
-    profile = whose.profile
+    profile = attribution.profile
     frames = [f.name.startswith("Torch-Compiled Region") for f in profile.frames]
-    is_region = np.array(frames, bool)[whose.nodes.frame] & profile.is_kind(Kind.OPERATOR)
+    is_region = np.array(frames, bool)[attribution.nodes.frame] & profile.is_kind(Kind.OPERATOR)
     is_forward = np.array([frame.name == "forward" for frame in profile.frames], bool)
-    is_region |= is_forward[whose.nodes.frame] & profile.is_kind(Kind.SCRIPT)
+    is_region |= is_forward[attribution.nodes.frame] & profile.is_kind(Kind.SCRIPT)
     inside = np.zeros(len(profile.modules), bool)
     if not is_region.any():
         return inside
-    callers = whose.charged_module_node[is_region]
-    compiled = set(whose.nodes.module[callers[callers != NONE]].tolist())
-    everywhere = np.ones(len(whose.nodes), bool)
+    callers = attribution.charged_module_node[is_region]
+    compiled = set(attribution.nodes.module[callers[callers != NONE]].tolist())
+    everywhere = np.ones(len(attribution.nodes), bool)
     ran = totals.sum(everywhere.astype(np.float64), everywhere) > 0
     for index, module in enumerate(profile.modules):
         if module.parent in compiled:

@@ -35,7 +35,7 @@ class View:
     # that could have had the data.
     build: Callable[[Attribution, Options], Table]
     # Why this profile has nothing for the view, as a clause; None if it has something.
-    lacks: Callable[[Attribution], str | None] = lambda whose: None
+    lacks: Callable[[Attribution], str | None] = lambda attribution: None
     # What a screen shows of the table, once that is filtered, sorted and limited.
     screen: Callable[[Table, Attribution, Options], Table] | None = None
     takes: tuple[str, ...] = ()  # which of stack, shapes and focus it heeds

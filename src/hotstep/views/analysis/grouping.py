@@ -44,23 +44,25 @@ class Grouping:
         return self.sum(values, self.heads)
 
 
-def by_function(whose: Attribution) -> Grouping:
+def by_function(attribution: Attribution) -> Grouping:
     """Rows have `name`, `file` and `line`. Collections, imports and compilation are rows too."""
-    frame = at(whose.nodes.frame, whose.function)
+    frame = at(attribution.nodes.frame, attribution.function)
 
     def label(node: int) -> Row:
-        return describe(whose.profile.frames[frame[node]])
+        return describe(attribution.profile.frames[frame[node]])
 
-    return group(whose, frame != NONE, [frame], label, whose.function == whose.index)
+    return group(
+        attribution, frame != NONE, [frame], label, attribution.function == attribution.index
+    )
 
 
-def by_operator(whose: Attribution, stack: int = 0, shapes: bool = False) -> Grouping:
+def by_operator(attribution: Attribution, stack: int = 0, shapes: bool = False) -> Grouping:
     """Rows have `name`, and `stack` and `shapes` if those are asked for."""
-    profile, operator = whose.profile, whose.operator
-    unlaunched = (operator == NONE) & (whose.device_ns > 0)
-    frame = at(whose.nodes.frame, operator)
-    shape = at(whose.nodes.shapes, operator)
-    places = _stacks(whose, operator, stack)
+    profile, operator = attribution.profile, attribution.operator
+    unlaunched = (operator == NONE) & (attribution.device_ns > 0)
+    frame = at(attribution.nodes.frame, operator)
+    shape = at(attribution.nodes.shapes, operator)
+    places = _stacks(attribution, operator, stack)
 
     def label(node: int) -> Row:
         row: Row = {"name": NO_LAUNCH if unlaunched[node] else profile.frames[frame[node]].name}
@@ -75,87 +77,97 @@ def by_operator(whose: Attribution, stack: int = 0, shapes: bool = False) -> Gro
         return row
 
     keys = [frame, *(key for place in places for key in place), *([shape] if shapes else [])]
-    return group(whose, (operator != NONE) | unlaunched, keys, label, operator == whose.index)
+    return group(
+        attribution, (operator != NONE) | unlaunched, keys, label, operator == attribution.index
+    )
 
 
-def by_line(whose: Attribution) -> Grouping:
+def by_line(attribution: Attribution) -> Grouping:
     """Rows have `file`, `line` and `function`. Calls are the forward operators dispatched."""
-    profile, site = whose.profile, whose.site
-    frame = at(whose.nodes.frame, at(whose.caller, site))
+    profile, site = attribution.profile, attribution.site
+    frame = at(attribution.nodes.frame, at(attribution.caller, site))
     files: dict[str, int] = {}
     file_of = np.array([files.setdefault(f.file, len(files)) for f in profile.frames], np.int32)
     def_line = np.array([f.line for f in profile.frames], np.int32)
-    line = at(whose.caller_line, site)
+    line = at(attribution.caller_line, site)
     line = np.where(line == 0, def_line[frame], line)
-    file = _with_strays(whose, at(file_of, frame))
+    file = _with_strays(attribution, at(file_of, frame))
 
     def label(node: int) -> Row:
         if file[node] < NONE:
             return {"file": None, "line": None, "function": _stray_name(file[node])}
         return _place(profile.frames[frame[node]], int(line[node]))
 
-    heads = whose.dispatched & profile.is_kind(*OPERATOR_KINDS) & ~whose.in_backward
-    return group(whose, file != NONE, [file, line], label, heads)
+    heads = attribution.dispatched & profile.is_kind(*OPERATOR_KINDS) & ~attribution.in_backward
+    return group(attribution, file != NONE, [file, line], label, heads)
 
 
-def by_module(whose: Attribution) -> Grouping:
+def by_module(attribution: Attribution) -> Grouping:
     """Rows have `path` and `class`, and a module's own time, without submodules.
 
     It takes in recomputation, which `Attribution.recomputed` tells apart.
     """
-    module = _with_strays(whose, at(whose.nodes.module, whose.charged_module_node))
+    module = _with_strays(
+        attribution, at(attribution.nodes.module, attribution.charged_module_node)
+    )
 
     def label(node: int) -> Row:
         if module[node] < NONE:
             return {"path": _stray_name(module[node]), "class": None}
-        found = whose.profile.modules[module[node]]
+        found = attribution.profile.modules[module[node]]
         return {"path": found.path, "class": found.class_name}
 
-    heads = whose.profile.is_kind(Kind.MODULE) & ~whose.recomputed
-    return group(whose, module != NONE, [module], label, heads)
+    heads = attribution.profile.is_kind(Kind.MODULE) & ~attribution.recomputed
+    return group(attribution, module != NONE, [module], label, heads)
 
 
-def by_kernel(whose: Attribution) -> Grouping:
+def by_kernel(attribution: Attribution) -> Grouping:
     """Rows have `name` and `kind`. Their measure is `nodes.device_ns`."""
-    on_device = whose.profile.is_kind(*DEVICE_KINDS)
+    on_device = attribution.profile.is_kind(*DEVICE_KINDS)
 
     def label(node: int) -> Row:
-        frame = whose.profile.frame_of(node)
+        frame = attribution.profile.frame_of(node)
         return {"name": frame.name, "kind": Kind(frame.kind).name.lower()}
 
-    return group(whose, on_device, [whose.nodes.frame], label, on_device)
+    return group(attribution, on_device, [attribution.nodes.frame], label, on_device)
 
 
-def with_callees(whose: Attribution, rows: Grouping) -> tuple[Measures, Measures]:
+def with_callees(attribution: Attribution, rows: Grouping) -> tuple[Measures, Measures]:
     """Each row's host and device time with all that it called, for rows that split a frame.
 
     The cumulative columns leave out a call inside another of its frame. It counts here unless the
     outer one is of the same row.
     """
-    nodes = whose.nodes
+    nodes = attribution.nodes
     host, device = nodes.cumulative_ns, nodes.device_cumulative_ns
-    if not whose.profile.flat:
+    if not attribution.profile.flat:
         first = nodes.outermost(np.where(rows.heads, rows.row, NONE))
-        host = np.where(host > 0, host, whose.profile.total_ns * first)
-        device = np.where(device > 0, device, nodes.subtree_sums(whose.device_ns) * first)
-    return rows.count(host), rows.count(device if whose.has_device else whose.device_ns)
+        host = np.where(host > 0, host, attribution.profile.total_ns * first)
+        device = np.where(device > 0, device, nodes.subtree_sums(attribution.device_ns) * first)
+    return rows.count(host), rows.count(device if attribution.has_device else attribution.device_ns)
 
 
 def describe(frame: Frame) -> Row:
     return {"name": frame.name, "file": frame.file or None, "line": frame.line or None}
 
 
-def unlaunched(whose: Attribution) -> Mask:
+def unlaunched(attribution: Attribution) -> Mask:
     """Device activity that nothing on the host is known to have started."""
-    host = whose.nodes.of_parent(whose.nodes.nearest(~whose.profile.is_kind(*DEVICE_KINDS)))
-    heading = whose.profile.is_kind(Kind.GROUP, Kind.THREAD, Kind.PROCESS)
-    return whose.profile.is_kind(*DEVICE_KINDS) & holds(heading, host) & (whose.device_ns > 0)
+    host = attribution.nodes.of_parent(
+        attribution.nodes.nearest(~attribution.profile.is_kind(*DEVICE_KINDS))
+    )
+    heading = attribution.profile.is_kind(Kind.GROUP, Kind.THREAD, Kind.PROCESS)
+    return (
+        attribution.profile.is_kind(*DEVICE_KINDS)
+        & holds(heading, host)
+        & (attribution.device_ns > 0)
+    )
 
 
-def _with_strays(whose: Attribution, key: Indices) -> Indices:
-    key = np.where((key == NONE) & whose.no_origin, _NO_ORIGIN_KEY, key)
-    if whose.has_device:
-        key = np.where((key == NONE) & unlaunched(whose), _NO_LAUNCH_KEY, key)
+def _with_strays(attribution: Attribution, key: Indices) -> Indices:
+    key = np.where((key == NONE) & attribution.no_origin, _NO_ORIGIN_KEY, key)
+    if attribution.has_device:
+        key = np.where((key == NONE) & unlaunched(attribution), _NO_LAUNCH_KEY, key)
     return key.astype(np.int32)
 
 
@@ -174,39 +186,50 @@ def _parsed(shapes: str) -> Any:
         return shapes
 
 
-def _stacks(whose: Attribution, operator: Indices, depth: int) -> list[tuple[Indices, Indices]]:
+def _stacks(
+    attribution: Attribution, operator: Indices, depth: int
+) -> list[tuple[Indices, Indices]]:
     """The frame and the line at each level of each operator's stack, innermost first."""
     if not depth:
         return []
-    shown = holds(whose.is_own, whose.caller) if whose.own else whose.caller != NONE
-    next_shown = whose.nodes.nearest(shown)
+    shown = (
+        holds(attribution.is_own, attribution.caller)
+        if attribution.own
+        else attribution.caller != NONE
+    )
+    next_shown = attribution.nodes.nearest(shown)
     places: list[tuple[Indices, Indices]] = []
-    node = at(next_shown, at(whose.forward_node, operator))
+    node = at(next_shown, at(attribution.forward_node, operator))
     while len(places) < depth and (node != NONE).any():
-        caller = at(whose.caller, node)
-        places.append((at(whose.nodes.frame, caller), at(whose.caller_line, node)))
+        caller = at(attribution.caller, node)
+        places.append((at(attribution.nodes.frame, caller), at(attribution.caller_line, node)))
         node = at(next_shown, caller)
     return places
 
 
 def group(
-    whose: Attribution, chosen: Mask, keys: list[Indices], label: Callable[[int], Row], heads: Mask
+    attribution: Attribution,
+    chosen: Mask,
+    keys: list[Indices],
+    label: Callable[[int], Row],
+    heads: Mask,
 ) -> Grouping:
     """One row for each combination of process and keys, labelled by its first node."""
     members = np.flatnonzero(chosen)
-    combined = whose.worker[members].astype(np.int64)
+    combined = attribution.worker[members].astype(np.int64)
     for key in keys:
         mixed = (combined << 32) + key[members]
         _, firsts, combined = np.unique(mixed, return_index=True, return_inverse=True)
-    row = np.full(len(whose.nodes), NONE, np.int32)
+    row = np.full(len(attribution.nodes), NONE, np.int32)
     row[members] = combined
-    has_workers = not whose.in_main.all()
+    has_workers = not attribution.in_main.all()
     labels = [
-        label(node) | ({"process": process_name(whose, whose.worker[node])} if has_workers else {})
+        label(node)
+        | ({"process": process_name(attribution, attribution.worker[node])} if has_workers else {})
         for node in members[firsts].tolist()
     ]
     return Grouping(row, labels, heads)
 
 
-def process_name(whose: Attribution, worker: int) -> str | None:
-    return None if worker == NONE else whose.profile.frames[worker].name
+def process_name(attribution: Attribution, worker: int) -> str | None:
+    return None if worker == NONE else attribution.profile.frames[worker].name

@@ -14,14 +14,14 @@ from hotstep.views.analysis.attribution import Attribution, at
 class ModuleTotals:
     """A context is a chain of module calls. It charges the modules that its caller's does not."""
 
-    def __init__(self, whose: Attribution) -> None:
-        nodes = whose.nodes
-        self._modules = whose.profile.modules
-        module_nodes = np.flatnonzero(whose.profile.is_kind(Kind.MODULE))
+    def __init__(self, attribution: Attribution) -> None:
+        nodes = attribution.nodes
+        self._modules = attribution.profile.modules
+        module_nodes = np.flatnonzero(attribution.profile.is_kind(Kind.MODULE))
         self._called = set(nodes.module[module_nodes].tolist())
         # Whatever module called backward() did not call the modules that backward recomputes.
-        above = nodes.of_parent(whose.module_node)
-        above = np.where(above > whose.backward_node, above, NONE)
+        above = nodes.of_parent(attribution.module_node)
+        above = np.where(above > attribution.backward_node, above, NONE)
 
         self._callers: list[int] = []
         self._charges: list[list[int]] = []
@@ -39,7 +39,7 @@ class ModuleTotals:
             context_of[node] = contexts[key]
         context = np.full(len(nodes), NONE, np.int32)
         context[module_nodes] = [context_of[node] for node in module_nodes.tolist()]
-        self._context = at(context, whose.charged_module_node)
+        self._context = at(context, attribution.charged_module_node)
 
     def sum(self, values: NDArray[Any], where: Mask) -> Measures:
         """One total for each of Profile.modules, of the nodes in `where`."""

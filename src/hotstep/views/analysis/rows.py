@@ -76,9 +76,11 @@ def is_measured(values: Measures) -> bool:
     return not np.isnan(values).all()
 
 
-def flop_rate(whose: Attribution, flops: Measures, host: Measures, device: Measures) -> Measures:
+def flop_rate(
+    attribution: Attribution, flops: Measures, host: Measures, device: Measures
+) -> Measures:
     """Operations a second of the device's time where there is some, and else of the host's."""
-    run = whose.profile.run
+    run = attribution.profile.run
     if run.device_steps and run.recorded_steps:
         device = device * run.recorded_steps / run.device_steps
     return divide(np.where(flops > 0, flops * 1e9, np.nan), np.where(device > 0, device, host))

@@ -61,11 +61,17 @@ def diff_by(before: Sequence[Profile], after: Sequence[Profile], aspect: Aspect)
 
 
 def _changes(sides: list[list[Attribution]], aspect: Aspect) -> Table:
-    per_step = all(steps_compared(whose.profile) for side in sides for whose in side)
+    per_step = all(steps_compared(attribution.profile) for side in sides for attribution in side)
     times = partial(run_times, per_step=per_step, on_device=aspect.on_device)
-    old, new = (measure([times(whose) for whose in side], aspect.group) for side in sides)
+    old, new = (
+        measure([times(attribution) for attribution in side], aspect.group) for side in sides
+    )
     table = changes(old, new, aspect, per_step)
-    if any((whose.nodes.self_ns[whose.on_side_thread] > 0).any() for s in sides for whose in s):
+    if any(
+        (attribution.nodes.self_ns[attribution.on_side_thread] > 0).any()
+        for s in sides
+        for attribution in s
+    ):
         table.notes.append("Left out: side threads that run no operator, which mostly wait.")
     return table
 
@@ -93,10 +99,10 @@ def _choose(by: str | None, sides: list[list[Attribution]], names: tuple[str, st
     check_name(by)
 
     def lacks(view: str, side: list[Attribution]) -> str | None:
-        for whose in side:
-            if reason := ASPECTS[view].view.lacks(whose):
+        for attribution in side:
+            if reason := ASPECTS[view].view.lacks(attribution):
                 return reason
-            if not (whose.nodes.self_ns > 0).any() and not whose.has_device:
+            if not (attribution.nodes.self_ns > 0).any() and not attribution.has_device:
                 return "it has no times"
         return None
 

@@ -31,28 +31,30 @@ class Aspect:
     on_device: bool = False
 
 
-def _by_module_or_phase(whose: Attribution) -> Grouping:
+def _by_module_or_phase(attribution: Attribution) -> Grouping:
     """With rows for the rest of the step, so that a slower loader or optimizer is not missed."""
-    grouping, phase = by_module(whose), whose.nodes.phase
-    thread = whose.nearest(Kind.THREAD)
+    grouping, phase = by_module(attribution), attribution.nodes.phase
+    thread = attribution.nearest(Kind.THREAD)
     stepping = np.isin(thread, thread[phase != Phase.OTHER])
     row, labels = grouping.row.copy(), list(grouping.labels)
-    unmarked = {} if whose.in_main.all() else {"process": None}
+    unmarked = {} if attribution.in_main.all() else {"process": None}
     for name, members in {
-        "(garbage collection)": whose.nearest(Kind.GC) != NONE,
+        "(garbage collection)": attribution.nearest(Kind.GC) != NONE,
         "(waiting for data)": phase == Phase.DATA,
         "(optimizer)": phase == Phase.OPTIMIZER,
         "(outside any module)": stepping,
     }.items():
-        if (chosen := members & whose.in_main & (row == NONE)).any():
+        if (chosen := members & attribution.in_main & (row == NONE)).any():
             row[chosen] = len(labels)
             labels.append({"path": name, "class": None, **unmarked})
     return replace(grouping, row=row, labels=labels)
 
 
-def _by_line_with_source(whose: Attribution) -> Grouping:
-    grouping = by_line(whose)
-    labels = [row | {"source": lines.source_line(whose.profile, row)} for row in grouping.labels]
+def _by_line_with_source(attribution: Attribution) -> Grouping:
+    grouping = by_line(attribution)
+    labels = [
+        row | {"source": lines.source_line(attribution.profile, row)} for row in grouping.labels
+    ]
     return replace(grouping, labels=labels)
 
 

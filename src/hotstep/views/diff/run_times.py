@@ -18,7 +18,7 @@ from hotstep.views.diff.quick_step import FEWEST_STEPS, QUICK, quick_step
 
 @dataclass(frozen=True, eq=False)
 class RunTimes:
-    whose: Attribution
+    attribution: Attribution
     ranks: int  # how many are summed in each node
     self_ns: Measures  # the mean
     device_ns: Measures
@@ -42,14 +42,16 @@ def has_steady(profile: Profile) -> bool:
     return bool(profile.run.steady_steps) and not np.isnan(profile.nodes.steady_self_ns).all()
 
 
-def run_times(whose: Attribution, *, per_step: bool, on_device: bool) -> RunTimes:
-    profile, nodes, raw = whose.profile, whose.nodes, whose.profile.raw()
+def run_times(attribution: Attribution, *, per_step: bool, on_device: bool) -> RunTimes:
+    profile, nodes, raw = attribution.profile, attribution.nodes, attribution.profile.raw()
     ranks = max(len(profile.ranks), 1)
     steps = (per_step and _recorded_steps(profile)) or 1
     device_steps = (per_step and profile.run.device_steps) or steps
     steady = per_step and has_steady(profile) and not on_device
     # A worker's calls are not tied to its parent's steps, so they are spread over them all.
-    tied = steady & (whose.in_main | bool((nodes.steady_self_ns[~whose.in_main] > 0).any()))
+    tied = steady & (
+        attribution.in_main | bool((nodes.steady_self_ns[~attribution.in_main] > 0).any())
+    )
 
     def mean(of: Profile) -> tuple[Measures, Measures]:
         count = steps_compared(of) or 1
@@ -66,11 +68,11 @@ def run_times(whose: Attribution, *, per_step: bool, on_device: bool) -> RunTime
     else:
         (self_ns, calls), (raw_ns, _) = mean(profile), mean(raw)
     # Side threads wait for as long as the step takes, and would pass for its cause.
-    counted = ~whose.on_side_thread | on_device
+    counted = ~attribution.on_side_thread | on_device
     self_ns, raw_ns, calls = self_ns * counted, raw_ns * counted, calls * counted
-    timed = not on_device and bool(whose.in_main.any())
+    timed = not on_device and bool(attribution.in_main.any())
     whole_ns, raw_whole_ns, typical_whole_ns = (
-        (timed and known) or float(np.nansum(times[whose.in_main])) / ranks
+        (timed and known) or float(np.nansum(times[attribution.in_main])) / ranks
         for known, times in zip(
             (_whole(profile, per_step)[0], *_whole(raw, per_step)),
             (self_ns, raw_ns, raw_ns),
@@ -83,20 +85,20 @@ def run_times(whose: Attribution, *, per_step: bool, on_device: bool) -> RunTime
         samples = raw.step_samples.astype(np.float64) * counted
         quick_ns, quick_error_ns = (ns * counted for ns in quick_step(profile, raw))
         # Workers deliver in bursts, so a quick step has no wait however slow they are.
-        waits = (nodes.phase == Phase.DATA) & whose.in_main & (not whose.in_main.all())
+        waits = (nodes.phase == Phase.DATA) & attribution.in_main & (not attribution.in_main.all())
         waited = np.nan_to_num(samples[:, waits])
         typical_whole_ns += float(waited.sum()) / len(samples) / ranks
         quick_ns[waits] = waited.mean(axis=0)
         quick_error_ns[waits] = waited.std(axis=0, ddof=1) / np.sqrt(len(samples))
-        typical_ns = np.where(whose.in_main, quick_ns, raw_ns)
-        error_ns = np.where(whose.in_main, quick_error_ns, np.nan)
+        typical_ns = np.where(attribution.in_main, quick_ns, raw_ns)
+        error_ns = np.where(attribution.in_main, quick_error_ns, np.nan)
         # On a busy machine no whole step is quick.
         typical_whole_ns = min(typical_whole_ns, float(quick_ns.sum()) / ranks) or typical_whole_ns
     return RunTimes(
-        whose,
+        attribution,
         ranks,
         self_ns,
-        whose.device_ns / device_steps,
+        attribution.device_ns / device_steps,
         nodes.cumulative_ns / steps,
         calls,
         whole_ns,

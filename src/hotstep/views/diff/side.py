@@ -61,7 +61,7 @@ def measure(repeats: Sequence[RunTimes], group: Callable[[Attribution], Grouping
     labels: list[Row] = []
     groupings = []
     for run in repeats:
-        grouping = group(run.whose)
+        grouping = group(run.attribution)
         for label in grouping.labels:
             if places.setdefault(_identity(label), len(labels)) == len(labels):
                 labels.append(label)
@@ -75,7 +75,7 @@ def measure(repeats: Sequence[RunTimes], group: Callable[[Attribution], Grouping
         raw_whole_ns=np.array([run.raw_whole_ns for run in repeats]),
         typical_whole_ns=np.array([run.typical_whole_ns for run in repeats]),
         ranks=repeats[0].ranks,
-        neighbours=_neighbours(repeats[0].whose, groupings[0]),
+        neighbours=_neighbours(repeats[0].attribution, groupings[0]),
     )
 
 
@@ -85,8 +85,8 @@ def _identity(label: Row) -> tuple[Any, ...]:
 
 def _measure_run(run: RunTimes, rows: Grouping) -> list[Measures]:
     """In the order of Measured's fields."""
-    whose = run.whose
-    has_backward = whose.in_backward.any() and not whose.profile.flat
+    attribution = run.attribution
+    has_backward = attribution.in_backward.any() and not attribution.profile.flat
     mean_ns = rows.sum(run.self_ns)
     typical_ns, error_ns = rows.sum(run.typical_ns), np.sqrt(rows.sum(run.error_ns**2))
     lagging_ns = np.zeros(len(rows))
@@ -95,20 +95,22 @@ def _measure_run(run: RunTimes, rows: Grouping) -> list[Measures]:
         lagging_ns = np.fmax(steps[:-_ONE_OFFS].mean(axis=0) - typical_ns, 0)
     return [
         mean_ns,
-        rows.sum(run.self_ns, whose.in_backward) if has_backward else np.full(len(rows), np.nan),
+        rows.sum(run.self_ns, attribution.in_backward)
+        if has_backward
+        else np.full(len(rows), np.nan),
         rows.sum(run.device_ns),
         rows.count(run.cumulative_ns),
         rows.count(run.calls),
         typical_ns,
-        rows.sum(run.typical_ns, whose.in_backward),
+        rows.sum(run.typical_ns, attribution.in_backward),
         error_ns,
         np.where(np.isnan(error_ns), 0, lagging_ns),
     ]
 
 
-def _neighbours(whose: Attribution, rows: Grouping) -> list[set[str]]:
-    is_function = whose.profile.is_kind(*FUNCTION_KINDS)
-    above = whose.nodes.of_parent(whose.nodes.nearest(is_function))
+def _neighbours(attribution: Attribution, rows: Grouping) -> list[set[str]]:
+    is_function = attribution.profile.is_kind(*FUNCTION_KINDS)
+    above = attribution.nodes.of_parent(attribution.nodes.nearest(is_function))
     callees = np.flatnonzero(is_function & (above != NONE) & rows.heads)
     edges = set(zip(rows.row[above[callees]].tolist(), rows.row[callees].tolist(), strict=True))
     neighbours: list[set[str]] = [set() for _ in rows.labels]

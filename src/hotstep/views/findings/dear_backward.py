@@ -36,17 +36,19 @@ _OTHER_ADVICE = "Try an equivalent operator or layout, or detach() inputs that n
 
 
 def find(span: Span) -> Iterator[Finding]:
-    whose = span.whose
-    if not span.has_calls or not whose.in_backward.any():
+    attribution = span.attribution
+    if not span.has_calls or not attribution.in_backward.any():
         return
     ns, rows = _cost(span), _rows(span)
     # Recomputation and second derivatives are dear by design.
-    second = holds(whose.in_backward, at(span.nodes.origin, whose.backward_node))
-    is_backward = whose.in_backward & ~whose.recomputed & ~second & ~whose.no_origin
-    forward, backward = rows.sum(ns, ~whose.in_backward), rows.sum(ns, is_backward)
+    second = holds(attribution.in_backward, at(span.nodes.origin, attribution.backward_node))
+    is_backward = (
+        attribution.in_backward & ~attribution.recomputed & ~second & ~attribution.no_origin
+    )
+    forward, backward = rows.sum(ns, ~attribution.in_backward), rows.sum(ns, is_backward)
     engine = ENGINE_NS * rows.sum(span.calls, is_backward & span.profile.is_kind(Kind.BACKWARD))
     savings = backward - USUAL_RATIO * forward
-    beyond_engine = backward - engine * (not whose.has_device)
+    beyond_engine = backward - engine * (not attribution.has_device)
     large = (savings >= max(LEAST_SHARE * span.wall_ns, LEAST_NS)) & (forward > 0)
     for row in np.flatnonzero(large).tolist():
         here = rows.row == row
@@ -56,7 +58,7 @@ def find(span: Span) -> Iterator[Finding]:
         least = LEAST_RATIO if advice else LEAST_RATIO_OF_UNKNOWN_CAUSE
         if beyond_engine[row] < least * forward[row] or not _usually(span, here, least):
             continue
-        label, on = rows.labels[row], " on the device" * whose.has_device
+        label, on = rows.labels[row], " on the device" * attribution.has_device
         of = f" of {label['name']}" if "name" in label else ""
         yield span.finding(
             "dear-backward",
@@ -72,34 +74,44 @@ def find(span: Span) -> Iterator[Finding]:
 
 def _cost(span: Span) -> Measures:
     """The device's time if there is one. Under DDP, backward also talks to the other ranks."""
-    whose = span.whose
+    attribution = span.attribution
     talks = span.named(lambda f: COMMUNICATION.search(f.name) or re.search("c10d|ddp", f.name))
-    ns = whose.device_ns * span.counts * span.device_share if whose.has_device else span.self_ns
-    return np.asarray(ns * (span.nodes.nearest(talks) == NONE) * (whose.apart == NONE))
+    ns = (
+        attribution.device_ns * span.counts * span.device_share
+        if attribution.has_device
+        else span.self_ns
+    )
+    return np.asarray(ns * (span.nodes.nearest(talks) == NONE) * (attribution.apart == NONE))
 
 
 def _rows(span: Span) -> Grouping:
     """Lines; or, in a source that has none, the operators that the program called."""
-    whose = span.whose
-    if whose.is_own.any():
-        return by_line(whose)
-    frame = at(span.nodes.frame, at(span.nodes.nearest(whose.dispatched), whose.forward_node))
+    attribution = span.attribution
+    if attribution.is_own.any():
+        return by_line(attribution)
+    frame = at(
+        span.nodes.frame, at(span.nodes.nearest(attribution.dispatched), attribution.forward_node)
+    )
     frames = span.profile.frames
     return group(
-        whose, frame != NONE, [frame], lambda n: {"name": frames[frame[n]].name}, whose.dispatched
+        attribution,
+        frame != NONE,
+        [frame],
+        lambda n: {"name": frames[frame[n]].name},
+        attribution.dispatched,
     )
 
 
 def _dearest_node(span: Span, ns: Measures) -> tuple[str, float]:
-    by_frame = np.bincount(span.nodes.frame[span.whose.backward_node], ns)
+    by_frame = np.bincount(span.nodes.frame[span.attribution.backward_node], ns)
     name = span.profile.frames[int(by_frame.argmax())].name
     return name.removeprefix(BACKWARD_PREFIX), float(by_frame.max() / ns.sum())
 
 
 def _usually(span: Span, here: Mask, ratio: float) -> bool:
     """Whether most steps that ran the line agree, so that one stall makes no finding."""
-    if span.whose.has_device:
+    if span.attribution.has_device:
         return True
-    backward = span.in_sampled_steps(here & span.whose.in_backward)
-    forward = span.in_sampled_steps(here & ~span.whose.in_backward)
+    backward = span.in_sampled_steps(here & span.attribution.in_backward)
+    forward = span.in_sampled_steps(here & ~span.attribution.in_backward)
     return bool(2 * (backward > ratio * forward).sum() >= (backward > 0).sum())

@@ -20,7 +20,7 @@ _NAMED = 4
 
 
 def find(span: Span) -> Iterator[Finding]:
-    stack, profile = deepest(span.whose), span.profile
+    stack, profile = deepest(span.attribution), span.profile
     limit = profile.run.recursion_limit
     if len(stack) < LEAST_SHARE * (limit or DEFAULT_LIMIT):
         return
@@ -41,11 +41,11 @@ def find(span: Span) -> Iterator[Finding]:
 
 def _place(span: Span, cycle: tuple[int, ...]) -> Place:
     """Where the cycle's first function of own code calls the next."""
-    whose, nodes, frames = span.whose, span.nodes, span.profile.frames
-    own_code = OwnCode(span.profile.run.library_roots, whose.own)
+    attribution, nodes, frames = span.attribution, span.nodes, span.profile.frames
+    own_code = OwnCode(span.profile.run.library_roots, attribution.own)
     index = next((i for i, frame in enumerate(cycle) if frames[frame].file in own_code), 0)
     caller, callee = cycle[index], cycle[(index + 1) % len(cycle)]
-    calls = (nodes.frame == callee) & (at(nodes.frame, whose.caller) == caller)
-    lines = whose.caller_line[np.flatnonzero(calls & (whose.caller != NONE))]
+    calls = (nodes.frame == callee) & (at(nodes.frame, attribution.caller) == caller)
+    lines = attribution.caller_line[np.flatnonzero(calls & (attribution.caller != NONE))]
     line = int(lines[0]) if len(lines) else 0
     return Place(frames[caller].file or None, line or frames[caller].line or None)

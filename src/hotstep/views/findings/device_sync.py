@@ -28,7 +28,7 @@ _ADVICE = (
 
 
 def find(span: Span) -> Iterator[Finding]:
-    whose, nodes = span.whose, span.nodes
+    attribution, nodes = span.attribution, span.nodes
     if not span.profile.device or not span.has_calls:
         return
     ns = span.self_ns * _blocking(span)
@@ -36,8 +36,8 @@ def find(span: Span) -> Iterator[Finding]:
     saving, idle = span.of_host(ns.sum()), span.of_host(span.wall_ns)
     if not saving or saving < LEAST_SHARE * span.wall_ns:
         return
-    lines, operator = by_line(whose), nodes.nearest(whose.dispatched)
-    caller = np.where(operator == NONE, whose.index, operator)
+    lines, operator = by_line(attribution), nodes.nearest(attribution.dispatched)
+    caller = np.where(operator == NONE, attribution.index, operator)
     # Waits are told apart by their line and their operator.
     keys = lines.row.astype(np.int64) * len(span.profile.frames) + nodes.frame[caller]
     _, cause = np.unique(keys, return_inverse=True)
@@ -59,15 +59,18 @@ def find(span: Span) -> Iterator[Finding]:
 
 def _blocking(span: Span) -> Mask:
     """Calls that return only when the device has caught up, and that the program keeps making."""
-    whose, nodes, profile = span.whose, span.nodes, span.profile
+    attribution, nodes, profile = span.attribution, span.nodes, span.profile
     waits = span.named(lambda frame: _WAITS.search(frame.name))
     # A copy to or from pageable memory blocks, even through an asynchronous call.
     pageable = span.named(lambda frame: frame.kind == Kind.MEMCPY and "Pageable" in frame.name)
     waits[nodes.parent[pageable]] = True
     # Profilers and timers wait once, at their end, with no operator around the call.
     by_profiler = span.named(lambda frame: re.search(r"torch/.*profiler", frame.file))
-    by_profiler = holds(by_profiler, at(whose.caller, whose.caller)) & ~whose.within_operator
+    by_profiler = (
+        holds(by_profiler, at(attribution.caller, attribution.caller))
+        & ~attribution.within_operator
+    )
     repeated = span.calls >= LEAST_CALLS_WITHOUT_STEPS
     if span.steps:
-        repeated |= whose.within_operator | (span.calls >= max(span.steps, 2))
+        repeated |= attribution.within_operator | (span.calls >= max(span.steps, 2))
     return np.asarray(waits & profile.is_kind(Kind.RUNTIME) & repeated & ~by_profiler)

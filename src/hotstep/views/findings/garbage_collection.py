@@ -18,7 +18,7 @@ def find(span: Span) -> Iterator[Finding]:
     if not span.profile.is_kind(Kind.GC).any():
         return
     asked = span.nodes.nearest(span.named(lambda frame: frame.name.endswith("gc.collect>"))) != NONE
-    collecting = span.whose.nearest(Kind.GC) != NONE
+    collecting = span.attribution.nearest(Kind.GC) != NONE
     for by_call in (False, True):
         where = collecting & (asked == by_call)
         total, count = span.self_ns[where].sum(), span.calls[where & _heads(span)].sum()

@@ -20,8 +20,8 @@ _WITH_WORKERS = "MultiProcessingDataLoaderIter"
 
 
 def find(span: Span) -> Iterator[Finding]:
-    whose = span.whose
-    loading = (span.nodes.phase == Phase.DATA) & (whose.apart == NONE)
+    attribution = span.attribution
+    loading = (span.nodes.phase == Phase.DATA) & (attribution.apart == NONE)
     waiting = span.self_ns[loading].sum()
     saving = span.of_host(waiting)
     least = LEAST_NS_A_STEP * span.steps if span.steps else LEAST_NS
@@ -57,13 +57,13 @@ def _one_stall(span: Span, waiting: float, least: float) -> bool:
 
 def _loader_work(span: Span) -> tuple[Measures, Measures]:
     """Time in and under the own code that a loader runs, in the main process and in workers."""
-    whose, nodes = span.whose, span.nodes
-    in_own_code = whose.nodes.nearest(whose.is_own)
+    attribution, nodes = span.attribution, span.nodes
+    in_own_code = attribution.nodes.nearest(attribution.is_own)
     # A worker also runs what prepares it, such as libraries' handlers for a fork.
     fetching = nodes.nearest(span.named(lambda frame: frame.name.endswith("Fetcher.fetch")))
-    in_worker = ~whose.in_main & (fetching != NONE) & (in_own_code > fetching)
+    in_worker = ~attribution.in_main & (fetching != NONE) & (in_own_code > fetching)
     in_loader = holds(nodes.phase == Phase.DATA, in_own_code)
-    works = whose.apart == NONE
+    works = attribution.apart == NONE
     return span.self_ns * in_loader * works, np.nan_to_num(nodes.self_ns) * in_worker * works
 
 

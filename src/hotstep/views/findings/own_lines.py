@@ -32,20 +32,22 @@ class OwnLines:
     Where the source has no line numbers, each callee of a function stands for one line of it.
     """
 
-    def __init__(self, whose: Attribution) -> None:
-        self._whose, nodes = whose, whose.nodes
+    def __init__(self, attribution: Attribution) -> None:
+        self._attribution, nodes = attribution, attribution.nodes
         # Under a label, a function goes on from line to line.
-        above = nodes.of_parent(nodes.nearest(~whose.profile.is_kind(Kind.LABEL)))
-        self.called: Mask = holds(whose.is_own, above)  # by the line itself
+        above = nodes.of_parent(nodes.nearest(~attribution.profile.is_kind(Kind.LABEL)))
+        self.called: Mask = holds(attribution.is_own, above)  # by the line itself
         called = np.flatnonzero(self.called)
-        line = whose.caller_line[called].astype(np.int64)
-        keys = whose.caller[called].astype(np.int64) << 32 | np.where(line, line, called | 1 << 31)
+        line = attribution.caller_line[called].astype(np.int64)
+        keys = attribution.caller[called].astype(np.int64) << 32 | np.where(
+            line, line, called | 1 << 31
+        )
         _, first, entry = np.unique(keys, return_index=True, return_inverse=True)
         of_called = np.full(len(nodes), NONE, np.int32)
         of_called[called] = entry
         self.of_node: Indices = at(of_called, nodes.nearest(self.called))  # the innermost
-        self.function: Indices = whose.caller[called[first]]  # the node that the line is in
-        self.number: Indices = whose.caller_line[called[first]]  # 0 if unknown
+        self.function: Indices = attribution.caller[called[first]]  # the node that the line is in
+        self.number: Indices = attribution.caller_line[called[first]]  # 0 if unknown
         self.parent: Indices = self.of_node[self.function]
         self._levels = levels_of(depths(self.parent))
 
@@ -53,7 +55,7 @@ class OwnLines:
         return len(self.parent)
 
     def frame(self, entry: int) -> Frame:
-        return self._whose.profile.frame_of(int(self.function[entry]))
+        return self._attribution.profile.frame_of(int(self.function[entry]))
 
     def place(self, entry: int) -> Place:
         frame = self.frame(entry)
@@ -72,14 +74,14 @@ class OwnLines:
 
     def dearest(self, values: Measures) -> tuple[Place, float]:
         """The place with most of a measure of nodes. A function's own time is on its `def`."""
-        whose = self._whose
-        itself = whose.is_own & (values > 0)
+        attribution = self._attribution
+        itself = attribution.is_own & (values > 0)
         totals: dict[Place, float] = {}
         sums = self.sum(values * ~itself)
         for entry in np.flatnonzero(sums > 0).tolist():
             totals[self.place(entry)] = totals.get(self.place(entry), 0) + sums[entry]
         for node in np.flatnonzero(itself).tolist():
-            frame = whose.profile.frame_of(node)
+            frame = attribution.profile.frame_of(node)
             place = Place(frame.file, frame.line or None)
             totals[place] = totals.get(place, 0) + values[node]
         return max(totals.items(), key=lambda item: item[1], default=(NOWHERE, 0.0))

@@ -21,13 +21,17 @@ class Span:
     Measures have one entry a node. They are of the main process, and the mean over ranks.
     """
 
-    def __init__(self, whose: Attribution) -> None:
-        self.whose, self.profile, self.nodes = whose, whose.profile, whose.nodes
-        profile, steady = whose.profile, steady_nodes(whose.profile)
+    def __init__(self, attribution: Attribution) -> None:
+        self.attribution, self.profile, self.nodes = (
+            attribution,
+            attribution.profile,
+            attribution.nodes,
+        )
+        profile, steady = attribution.profile, steady_nodes(attribution.profile)
         self.steps = steady.steps
         self.ranks = max(len(profile.ranks), 1)
-        counts = whose.in_main & ~whose.in_background & (not profile.flat)
-        self.counts: Mask = counts & (whose.nearest(Kind.IMPORT, Kind.COMPILE) == NONE)
+        counts = attribution.in_main & ~attribution.in_background & (not profile.flat)
+        self.counts: Mask = counts & (attribution.nearest(Kind.IMPORT, Kind.COMPILE) == NONE)
         self.self_ns: Measures = np.nan_to_num(steady.self_ns) * self.counts / self.ranks
         self.calls: Measures = np.nan_to_num(steady.calls) * self.counts / self.ranks
         self.wall_ns = self._wall_ns()
@@ -37,24 +41,26 @@ class Span:
         steady = (steps.warmup == 0) & ~np.isnan(steps.forward_ns)
         if self.steps and steady.any():
             return float(steps.wall_ns[steady].sum() / steps.count[steady].sum() * self.steps)
-        thread = self.whose.nearest(Kind.THREAD)
+        thread = self.attribution.nearest(Kind.THREAD)
         busiest = np.bincount(thread + 1, self.self_ns).max(initial=0)
         if profile.flat or not profile.run.wall_ns:
             return float(busiest)
         # A trace has gaps between its events, which are time all the same.
-        apart = self.whose.in_main & (self.whose.nearest(Kind.IMPORT, Kind.COMPILE) != NONE)
+        apart = self.attribution.in_main & (
+            self.attribution.nearest(Kind.IMPORT, Kind.COMPILE) != NONE
+        )
         left_out = np.nansum(self.nodes.self_ns[apart]) / self.ranks
         return float(max(busiest, profile.run.wall_ns - left_out - self._overhead_ns()))
 
     def _overhead_ns(self) -> float:
-        return float(np.nansum(self.nodes.overhead_ns[self.whose.in_main])) / self.ranks
+        return float(np.nansum(self.nodes.overhead_ns[self.attribution.in_main])) / self.ranks
 
     def with_evaluation(self) -> "Span":
         """Also the modules and operators that no step after warm-up ran."""
         if not self.steps:
             return self
-        whose, nodes, wider = self.whose, self.nodes, copy.copy(self)
-        computes = (whose.module_node != NONE) | whose.within_operator
+        attribution, nodes, wider = self.attribution, self.nodes, copy.copy(self)
+        computes = (attribution.module_node != NONE) | attribution.within_operator
         in_steps = nodes.subtree_sums(self.calls + self.self_ns) > 0
         outside = computes & ~in_steps & self.counts & (nodes.phase != Phase.DATA)
         extra_ns = np.nan_to_num(nodes.self_ns) * outside / self.ranks
@@ -69,7 +75,7 @@ class Span:
 
     @cached_property
     def lines(self) -> OwnLines:
-        return OwnLines(self.whose)
+        return OwnLines(self.attribution)
 
     @cached_property
     def device_share(self) -> float:
@@ -97,7 +103,7 @@ class Span:
 
     def module_of(self, weights: Measures) -> str | None:
         """The innermost module that holds most of the weight."""
-        modules, charged = self.profile.modules, self.whose.charged_module_node
+        modules, charged = self.profile.modules, self.attribution.charged_module_node
         inside = charged != NONE
         held = np.bincount(self.nodes.module[charged[inside]], weights[inside], len(modules))
         for index in reversed(range(len(modules))):

@@ -60,7 +60,7 @@ def _levels(values: Measures) -> Measures:
 
 def _growing_line(span: Span) -> tuple[Place, float]:
     """Sampled steps have no numbers, so the slowest third stands for the late ones."""
-    samples, whose = span.profile.step_samples, span.whose
+    samples, attribution = span.profile.step_samples, span.attribution
     third = len(samples) // 3
     if third < 2:
         return NOWHERE, 0
@@ -68,7 +68,7 @@ def _growing_line(span: Span) -> tuple[Place, float]:
     quick, slow = (np.sort(samples[rows], axis=0) for rows in (order[:third], order[-third:]))
     added = np.maximum(slow[third // 2] - quick[third // 2], 0).astype(float) * span.counts
     # Backward belongs to the line that made its forward operator.
-    in_backward = whose.in_backward & (whose.site != NONE)
-    charged = np.where(in_backward, whose.site, whose.index)
+    in_backward = attribution.in_backward & (attribution.site != NONE)
+    charged = np.where(in_backward, attribution.site, attribution.index)
     place, ns = span.lines.dearest(np.bincount(charged, added, len(added)).astype(float))
     return (place, ns / added.sum()) if ns > 0.3 * added.sum() else (NOWHERE, 0)

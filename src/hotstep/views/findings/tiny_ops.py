@@ -32,8 +32,10 @@ _ADVICE = (
 
 
 def find(span: Span) -> Iterator[Finding]:
-    whose = span.whose
-    dispatched = whose.dispatched & span.profile.is_kind(*OPERATOR_KINDS) & ~whose.in_backward
+    attribution = span.attribution
+    dispatched = (
+        attribution.dispatched & span.profile.is_kind(*OPERATOR_KINDS) & ~attribution.in_backward
+    )
     if span.calls[dispatched].sum() < LEAST_OPERATORS or not len(span.lines):
         return
     turns, loops = _loops(span)
@@ -41,8 +43,8 @@ def find(span: Span) -> Iterator[Finding]:
     for number, entries in enumerate(loops.values()):
         loop_of_line[entries] = number
     line = at(span.lines.nearest(loop_of_line != NONE), span.lines.of_node)
-    line = at(line, whose.forward_node)  # a batch shortens backward too
-    loop = np.where(whose.apart == NONE, at(loop_of_line, line), NONE)
+    line = at(line, attribution.forward_node)  # a batch shortens backward too
+    loop = np.where(attribution.apart == NONE, at(loop_of_line, line), NONE)
     ns, calling_ns = _costs(span)
     least = max(LEAST_OPERATORS, LEAST_OPERATORS_A_STEP * (span.steps or 0))
     large = np.bincount(loop + 1, calling_ns)[1:] >= LEAST_SHARE * span.wall_ns
@@ -52,17 +54,17 @@ def find(span: Span) -> Iterator[Finding]:
         if operators < least or calling < LEAST_CALLING_SHARE * ns[inside].sum():
             continue
         # A loop of pure Python that touches a tensor now and then is another matter.
-        if span.calls[inside & ~whose.within_operator].sum() > 20 * operators:
+        if span.calls[inside & ~attribution.within_operator].sum() > 20 * operators:
             continue
         typical = turns[line[inside]][calling_ns[inside].argmax()]
         saving = span.of_host(calling * (1 - 1 / typical))
-        each = ns[inside & whose.within_operator & ~whose.in_backward].sum() / operators
+        each = ns[inside & attribution.within_operator & ~attribution.in_backward].sum() / operators
         if saving >= LEAST_SHARE * span.wall_ns:
             yield span.finding(
                 "tiny-ops",
                 f"A loop of {typical:,.0f} turns dispatches {span.number(operators, 'operators')},"
                 f" of {duration(each)} each. It takes {span.time(ns[inside].sum())}"
-                + " with its backward" * bool((inside & whose.in_backward).any())
+                + " with its backward" * bool((inside & attribution.in_backward).any())
                 + ".",
                 _ADVICE,
                 list(loops)[number],
@@ -144,14 +146,14 @@ def _costs(span: Span) -> tuple[Measures, Measures]:
     A function of own code shares its own time among its calls, so that its lines have it, and
     so does the autograd engine among the nodes that it runs.
     """
-    whose, called = span.whose, span.lines.called
+    attribution, called = span.attribution, span.lines.called
     calls = span.calls * ~span.profile.is_kind(*DEVICE_KINDS)
-    made = np.bincount(whose.caller[called], calls[called], len(calls))
-    shares = whose.is_own & (made > 0)
-    from_caller = (span.self_ns / np.maximum(made, 1))[whose.caller] * calls
-    from_caller *= called & holds(shares, whose.caller)
+    made = np.bincount(attribution.caller[called], calls[called], len(calls))
+    shares = attribution.is_own & (made > 0)
+    from_caller = (span.self_ns / np.maximum(made, 1))[attribution.caller] * calls
+    from_caller *= called & holds(shares, attribution.caller)
     engine, is_node = _engine(span), span.profile.is_kind(Kind.BACKWARD)
-    engine_ns = span.self_ns[engine & ~whose.awaits_backward].sum()
+    engine_ns = span.self_ns[engine & ~attribution.awaits_backward].sum()
     from_caller += engine_ns * calls * is_node / max(calls[is_node].sum(), 1)
     own = span.self_ns * ~shares
     limit = calls * (CALL_NS if is_recording(span.profile) else TRACED_CALL_NS)

@@ -30,7 +30,9 @@ def find(span: Span) -> Iterator[Finding]:
         return
     for where, call, line in _causes(span, made, unused):
         count = unused[where].sum()
-        ns = span.self_ns[where & (span.whose.apart == NONE)].sum() * count / made[where].sum()
+        ns = (
+            span.self_ns[where & (span.attribution.apart == NONE)].sum() * count / made[where].sum()
+        )
         if count < LEAST_NODES or span.of_host(ns) < LEAST_SHARE * span.wall_ns:
             continue
         saving = count * NODE_NS + min(COLD_SHARE * ns, count * MOST_COLD_NS)
@@ -49,16 +51,16 @@ def find(span: Span) -> Iterator[Finding]:
 
 def _graph_nodes(span: Span) -> tuple[Measures, Measures]:
     """The autograd nodes that each node made in the span, and how many of those were not run."""
-    whose, nodes = span.whose, span.nodes
+    attribution, nodes = span.attribution, span.nodes
     calls = np.nan_to_num(nodes.calls)
     # What backward builds, as a checkpoint or a second derivative does, is used in other ways.
-    forward = ~whose.in_backward & (nodes.phase != Phase.BACKWARD) & span.counts
+    forward = ~attribution.in_backward & (nodes.phase != Phase.BACKWARD) & span.counts
     made = np.nan_to_num(nodes.graph_nodes) * forward * (calls > 0)
     runs = span.profile.is_kind(Kind.BACKWARD) & ~span.named(lambda f: "AccumulateGrad" in f.name)
     ran = np.bincount(nodes.origin[runs] + 1, calls[runs], len(nodes) + 1)
     unlinked, ran = ran[0], ran[1:]
     # An operator may make nodes that it then replaces, so a call is judged by its best-used node.
-    call = nodes.nearest(span.lines.called if len(span.lines) else whose.dispatched)
+    call = nodes.nearest(span.lines.called if len(span.lines) else attribution.dispatched)
     one_each = (made == calls) & ~span.named(lambda frame: frame.name.endswith("_"))
     used = np.zeros(len(nodes) + 1)
     np.maximum.at(used, call, np.where(one_each, ran / np.maximum(made, 1), ran > 0))
@@ -79,7 +81,7 @@ def _causes(span: Span, made: Measures, unused: Measures) -> Iterator[tuple[Mask
     """The nodes of each cause, the call that holds them all, and the line that builds most."""
     lines = span.lines
     if not len(lines):
-        operator = span.nodes.nearest(span.whose.dispatched)
+        operator = span.nodes.nearest(span.attribution.dispatched)
         yield holds(span.nodes.subtree_sums(unused) > 0, operator), NOWHERE, NOWHERE
         return
     below = lines.with_callees(unused)
@@ -99,7 +101,7 @@ def _causes(span: Span, made: Measures, unused: Measures) -> Iterator[tuple[Mask
                 call = entry
             choices = (lines.parent == entry) & (below > 0)
             inner = int((below * choices).argmax())
-            in_module = span.whose.module_node[lines.function[inner]] > lines.function[entry]
+            in_module = span.attribution.module_node[lines.function[inner]] > lines.function[entry]
             in_module &= lines.frame(inner).name.endswith("forward")
             if below[choices].sum() < below[entry] / 2 or in_module or lines.place(inner) in needed:
                 break

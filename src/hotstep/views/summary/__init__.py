@@ -29,11 +29,11 @@ _NOTABLY_SLOWER = 1.25
 _FINDINGS_EXPLAINED = 3  # on a screen
 
 
-def build(whose: Attribution, options: Options) -> Table:
-    profile, views = whose.profile, available(whose)
-    span = Span(whose)
+def build(attribution: Attribution, options: Options) -> Table:
+    profile, views = attribution.profile, available(attribution)
+    span = Span(attribution)
     table = Table("summary", COLUMNS, [asdict(finding) for finding in findings.find_all(span)])
-    steps, comparison = pace(profile), slow_step.compare_steps(whose)
+    steps, comparison = pace(profile), slow_step.compare_steps(attribution)
     phases = steps and steps.phases
     table.beside = {
         "phases": {f"{n}_ns": whole(phases[f"{n}_ns"]) for n in PHASES} if phases else None,
@@ -42,22 +42,22 @@ def build(whose: Attribution, options: Options) -> Table:
         "samples_per_second": steps and steps.samples_per_second,
         "device": profile.device and asdict(profile.device),
         "slowest_step": comparison,
-        "memory_peaks": overview.memory_peaks(whose),
+        "memory_peaks": overview.memory_peaks(attribution),
         "compilations": overview.compilations(profile),
         "threads": [asdict(thread) for thread in profile.thread_stacks],
     }
     table.title, table.rows_first = overview.title(profile), True
-    table.lead = overview.sentences(whose, steps, table.beside)
+    table.lead = overview.sentences(attribution, steps, table.beside)
     if comparison and comparison["wall_ns"] >= _NOTABLY_SLOWER * comparison["typical_wall_ns"]:
         table.lead.append(slow_step.in_words(comparison))
     if not table.rows and views != ["summary"]:
         table.lead.insert(0, _no_findings(span))
     if threads := threads_now(profile, most_frames=8):
         table.sections.append(threads)
-    dearest = highlights.tables(whose, views, brief=bool(table.rows))
+    dearest = highlights.tables(attribution, views, brief=bool(table.rows))
     table.sections += dearest
     if not dearest and "stacks" in views:
-        table.lead += overview.stack_sentences(whose)
+        table.lead += overview.stack_sentences(attribution)
     if views == ["summary"]:
         table.lead.append("Nothing was recorded.")
     deeper: tuple[str, ...] = (
@@ -67,7 +67,7 @@ def build(whose: Attribution, options: Options) -> Table:
         deeper = ("ranks", *deeper)
     table.commands = _commands([name for name in deeper if name in views], options.path)
     if steps and steps.left_out:
-        but = "; device times are means over all the steps that they cover" * whose.has_device
+        but = "; device times are means over all the steps that they cover" * attribution.has_device
         table.notes.append(
             f"A step's times leave out warm-up: the first and any that compiled{but}."
         )
@@ -100,11 +100,11 @@ def _commands(views: list[str], path: str | None) -> list[str]:
     return [f"hotstep show {path} --by {first}" + f"  # or by {', '.join(others)}" * bool(others)]
 
 
-def screen(table: Table, whose: Attribution, options: Options) -> Table:
+def screen(table: Table, attribution: Attribution, options: Options) -> Table:
     keys = ("kind", "place", "module", "message", "advice")
     shown = for_screen(table, keys, limit=options.limit)
     shown.columns.insert(1, Column("saving", heading="would save"))
-    steps = steady_nodes(whose.profile).steps
+    steps = steady_nodes(attribution.profile).steps
     shown.rows = [row | {"saving": saving_in_words(row, steps)} for row in shown.rows]
     if options.limit is None and len(shown.rows) > _FINDINGS_EXPLAINED:
         for row in shown.rows[_FINDINGS_EXPLAINED:]:

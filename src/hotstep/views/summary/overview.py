@@ -33,8 +33,8 @@ def title(profile: Profile) -> str:
     return ": ".join(filter(None, [name, ", ".join(fact for fact in facts if fact)]))
 
 
-def sentences(whose: Attribution, steps: Pace | None, beside: dict[str, Any]) -> list[str]:
-    profile, run = whose.profile, whose.profile.run
+def sentences(attribution: Attribution, steps: Pace | None, beside: dict[str, Any]) -> list[str]:
+    profile, run = attribution.profile, attribution.profile.run
     said = [*_pace(steps)] if steps else []
     totals = dict(run.totals)
     if totals.get("primitive_calls") == totals.get("calls"):
@@ -101,9 +101,9 @@ def _compiling(compiled: list[Row]) -> Iterator[str]:
         )
 
 
-def stack_sentences(whose: Attribution) -> list[str]:
+def stack_sentences(attribution: Attribution) -> list[str]:
     """What there is to say of a source that is only a stack."""
-    stack, frames = deepest(whose), whose.profile.frames
+    stack, frames = deepest(attribution), attribution.profile.frames
     if not stack:
         return []
     counts = Counter(stack)
@@ -120,18 +120,18 @@ def stack_sentences(whose: Attribution) -> list[str]:
     return said
 
 
-def memory_peaks(whose: Attribution) -> list[Row]:
-    peaks = whose.profile.memory_peaks
+def memory_peaks(attribution: Attribution) -> list[Row]:
+    peaks = attribution.profile.memory_peaks
     if not peaks:
         return []
-    lines = by_line(whose)
+    lines = by_line(attribution)
     nowhere = dict.fromkeys(("file", "line", "function"))
     rows = (NONE if peak.node == NONE else lines.row[peak.node] for peak in peaks)
     return [
         {
             "device": peak.device,
             "bytes": peak.bytes,
-            "in_backward": None if peak.node == NONE else bool(whose.in_backward[peak.node]),
+            "in_backward": None if peak.node == NONE else bool(attribution.in_backward[peak.node]),
             **(nowhere if row == NONE else lines.labels[row]),
         }
         for peak, row in zip(peaks, rows, strict=True)

@@ -19,19 +19,19 @@ from hotstep.views.tree.outline import outline
 _HEADINGS = (Kind.PROCESS, Kind.THREAD, Kind.GROUP, Kind.SCRIPT)
 
 
-def build(whose: Attribution, options: Options) -> Table:
+def build(attribution: Attribution, options: Options) -> Table:
     if options.focus:
-        return focus.build(whose, options.focus)
-    profile, nodes = whose.profile, whose.nodes
+        return focus.build(attribution, options.focus)
+    profile, nodes = attribution.profile, attribution.nodes
     total_ns = profile.total_ns
-    device_ns = nodes.subtree_sums(whose.device_ns)
+    device_ns = nodes.subtree_sums(attribution.device_ns)
     calls, self_ns = np.where(profile.is_kind(*_HEADINGS), np.nan, nodes.calls), nodes.self_ns
     samples = sample_measures(profile)
     weight = samples.get(TOTAL_SAMPLES, np.fmax(total_ns, device_ns))
     if profile.flat:
-        device_ns = np.where(whose.has_device, nodes.device_cumulative_ns, np.nan)
+        device_ns = np.where(attribution.has_device, nodes.device_cumulative_ns, np.nan)
         # A caller or a printed frame is only a heading: the table gave it no numbers.
-        heading = np.isin(whose.index, nodes.parent) & ~((calls > 0) | (total_ns > 0))
+        heading = np.isin(attribution.index, nodes.parent) & ~((calls > 0) | (total_ns > 0))
         weight = nodes.subtree_sums(np.nan_to_num(total_ns))
         calls, self_ns, total_ns, device_ns = (
             np.where(heading, np.nan, values) for values in (calls, self_ns, total_ns, device_ns)
@@ -41,10 +41,10 @@ def build(whose: Attribution, options: Options) -> Table:
         {"depth": depth, **described[frame]}
         for depth, frame in zip(nodes.depth.tolist(), nodes.frame.tolist(), strict=True)
     ]
-    if not whose.in_main.all():
-        for label, worker in zip(labels, whose.worker.tolist(), strict=True):
-            label["process"] = process_name(whose, worker)
-        weight = np.where((nodes.parent == NONE) & whose.in_main, np.inf, weight)
+    if not attribution.in_main.all():
+        for label, worker in zip(labels, attribution.worker.tolist(), strict=True):
+            label["process"] = process_name(attribution, worker)
+        weight = np.where((nodes.parent == NONE) & attribution.in_main, np.inf, weight)
     measures = {CALLS: calls, SELF: self_ns, TOTAL: total_ns, DEVICE: device_ns, **samples}
     measures[Column("call_line", "number", "called at")] = np.where(nodes.line, nodes.line, np.nan)
     return tabulate("tree", NODE_KEYS, labels, measures, _preorder(nodes, weight))
@@ -63,27 +63,27 @@ def _preorder(nodes: Nodes, weight: Measures) -> NDArray[np.intp]:
     return np.argsort(position)
 
 
-def lacks(whose: Attribution) -> str | None:
-    profile = whose.profile
+def lacks(attribution: Attribution) -> str | None:
+    profile = attribution.profile
     listed = ~profile.is_kind(Kind.PROCESS, Kind.THREAD)
     if not listed.any():
         return f"this {source_name(profile)} has no calls"
-    if profile.flat and not (listed & whose.nodes.of_parent(listed, False)).any():
+    if profile.flat and not (listed & attribution.nodes.of_parent(listed, False)).any():
         return f"this {source_name(profile)} does not say what called what"
-    timed = (whose.nodes.self_ns > 0).any() or profile.is_kind(*DEVICE_KINDS).any()
+    timed = (attribution.nodes.self_ns > 0).any() or profile.is_kind(*DEVICE_KINDS).any()
     if not (timed or is_sampled(profile)):
         return f"this {source_name(profile)} has no times"
     return None
 
 
-def screen(table: Table, whose: Attribution, options: Options) -> Table:
+def screen(table: Table, attribution: Attribution, options: Options) -> Table:
     if options.focus:
         return focus.screen(table, options)
     if options.reorders:
         return for_screen(table, focus.SHOWN, limit=options.limit)
-    if options.limit is None and not whose.profile.flat:
-        return outline(whose)
-    keys = focus.SHOWN if whose.profile.flat else focus.SHOWN[:-1]
+    if options.limit is None and not attribution.profile.flat:
+        return outline(attribution)
+    keys = focus.SHOWN if attribution.profile.flat else focus.SHOWN[:-1]
     shown = for_screen(table, keys, limit=options.limit)
     shown.rows = [row | {INDENT: row["depth"]} for row in shown.rows]
     return shown

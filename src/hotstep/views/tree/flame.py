@@ -43,24 +43,26 @@ class Flame:
     brief: bool
 
 
-def lacks(whose: Attribution) -> str | None:
-    if whose.profile.flat:
-        return f"this {source_name(whose.profile)} has totals, and not whole stacks"
-    if reason := tree.lacks(whose):
+def lacks(attribution: Attribution) -> str | None:
+    if attribution.profile.flat:
+        return f"this {source_name(attribution.profile)} has totals, and not whole stacks"
+    if reason := tree.lacks(attribution):
         return reason
-    return None if _measures(whose) else f"this {source_name(whose.profile)} has no times"
+    return (
+        None if _measures(attribution) else f"this {source_name(attribution.profile)} has no times"
+    )
 
 
-def flame(whose: Attribution, *, brief: bool) -> Flame:
+def flame(attribution: Attribution, *, brief: bool) -> Flame:
     """`brief` gives the time of the frames inside torch and Python itself to their callers."""
-    profile = whose.profile
-    shown = shown_nodes(whose, brief)
-    entry, parent, node = _merge(whose, shown)
-    counts = ~(whose.in_background & brief)
+    profile = attribution.profile
+    shown = shown_nodes(attribution, brief)
+    entry, parent, node = _merge(attribution, shown)
+    counts = ~(attribution.in_background & brief)
     depth = depths(parent)
     levels = levels_of(depth)
     widths = []
-    for title, unit, values, calls in _measures(whose):
+    for title, unit, values, calls in _measures(attribution):
         own = np.bincount(entry, np.nan_to_num(values) * counts, len(parent)).astype(np.float64)
         total = subtree_sums(parent, levels, own)
         called = np.bincount(entry[shown], calls[shown], len(parent))
@@ -69,7 +71,7 @@ def flame(whose: Attribution, *, brief: bool) -> Flame:
     notes = []
     if (~shown & profile.is_kind(*FUNCTION_KINDS)).any():
         notes.append("Frames inside torch and Python itself count as their caller's self time.")
-    if (whose.nodes.self_ns[~counts] > 0).any():
+    if (attribution.nodes.self_ns[~counts] > 0).any():
         notes.append("Side threads that ran no operator are left out.")
     if (shown & profile.is_kind(Kind.PROCESS, Kind.THREAD) & (profile.total_ns > 0)).any():
         notes.append("Threads and processes are added up, though they ran at the same time.")
@@ -83,36 +85,40 @@ def flame(whose: Attribution, *, brief: bool) -> Flame:
     return Flame(place[parent[kept]], node[kept], widths, [*pruned, *notes], brief)
 
 
-def _measures(whose: Attribution) -> list[tuple[str, Unit, Measures, Measures]]:
+def _measures(attribution: Attribution) -> list[tuple[str, Unit, Measures, Measures]]:
     """Each one's title and unit, and each node's own amount and calls."""
-    profile, nodes, steady = whose.profile, whose.nodes, steady_nodes(whose.profile)
+    profile, nodes, steady = (
+        attribution.profile,
+        attribution.nodes,
+        steady_nodes(attribution.profile),
+    )
     measures: list[tuple[str, Unit, Measures, Measures]] = []
     if steps := steady.steps:
         title = "A step, after warm-up"
         measures.append((title, "ns", steady.self_ns / steps, steady.calls / steps))
     measures.append(("All that was recorded", "ns", nodes.self_ns, nodes.calls))
-    measures.append(("Device time", "ns", whose.device_ns, nodes.calls))
+    measures.append(("Device time", "ns", attribution.device_ns, nodes.calls))
     if is_sampled(profile):
         measures.append(("Samples", "count", nodes.stack_samples, nodes.calls))
     return [each for each in measures if is_measured(each[2]) and np.nansum(each[2]) > 0]
 
 
-def shown_nodes(whose: Attribution, brief: bool) -> Mask:
-    profile, nodes = whose.profile, whose.nodes
+def shown_nodes(attribution: Attribution, brief: bool) -> Mask:
+    profile, nodes = attribution.profile, attribution.nodes
     shown = np.ones(len(nodes), bool)
     if brief:
-        called_by_own = nodes.of_parent(whose.is_own, False)
-        shown = ~profile.is_kind(*FUNCTION_KINDS) | whose.is_own | called_by_own
-    threads = profile.is_kind(Kind.THREAD) & ~(whose.in_background & brief)
+        called_by_own = nodes.of_parent(attribution.is_own, False)
+        shown = ~profile.is_kind(*FUNCTION_KINDS) | attribution.is_own | called_by_own
+    threads = profile.is_kind(Kind.THREAD) & ~(attribution.in_background & brief)
     for headings in (profile.is_kind(Kind.PROCESS), threads):
         if headings.sum() == 1:  # the only one of its kind says nothing
             shown &= ~headings
     return shown
 
 
-def _merge(whose: Attribution, shown: Mask) -> tuple[Indices, Indices, Indices]:
+def _merge(attribution: Attribution, shown: Mask) -> tuple[Indices, Indices, Indices]:
     """The entry that takes each node's time, and each entry's parent and first node."""
-    nodes = whose.nodes
+    nodes = attribution.nodes
     entries: dict[tuple[int, int], int] = {}
     entry, parents, firsts = [0] * (len(nodes) + 1), [NONE], [NONE]
     columns = zip(nodes.parent.tolist(), nodes.frame.tolist(), shown.tolist(), strict=True)

@@ -22,7 +22,7 @@ _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 
 
 def frame_changes(
-    before: Sequence[Profile], after: Sequence[Profile], whose: Attribution, graph: Flame
+    before: Sequence[Profile], after: Sequence[Profile], attribution: Attribution, graph: Flame
 ) -> dict[int, Row]:
     """By entry of the graph, which is of `whose`. Sampled profiles have samples for nanoseconds.
 
@@ -32,7 +32,7 @@ def frame_changes(
     # Two functions of one name and file, such as lambdas, are told apart by nothing that lasts.
     twin_of = [0]
     for entry, (parent, node) in enumerate(zip(graph.parent[1:], graph.node[1:], strict=True), 1):
-        key = twin_of[parent], _identity(whose.profile.frame_of(node))
+        key = twin_of[parent], _identity(attribution.profile.frame_of(node))
         twin_of.append(entries.setdefault(key, entry))
 
     def by_entry(side: Attribution) -> Grouping:

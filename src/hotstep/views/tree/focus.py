@@ -26,10 +26,10 @@ _RELATIONS = ("caller", "focus", "callee")  # a row's depth is its relation's pl
 _MOST_MATCHES = 5
 
 
-def build(whose: Attribution, wanted: str) -> Table:
+def build(attribution: Attribution, wanted: str) -> Table:
     """A caller's row has the function's calls and time when called from there."""
-    profile, nodes = whose.profile, whose.nodes
-    matches = _matches(whose, wanted)
+    profile, nodes = attribution.profile, attribution.nodes
+    matches = _matches(attribution, wanted)
     parts = []
     for frame in matches[:_MOST_MATCHES]:
         focused = nodes.frame == frame
@@ -38,9 +38,9 @@ def build(whose: Attribution, wanted: str) -> Table:
         called = holds(focused, caller) & ~wrappers
         has_caller = focused & ~(profile.flat & holds(profile.is_kind(Kind.THREAD), caller))
         parts += [
-            _related(whose, "caller", has_caller & (caller >= 0), at(nodes.frame, caller)),
-            _related(whose, "focus", focused, nodes.frame),
-            _related(whose, "callee", called, nodes.frame),
+            _related(attribution, "caller", has_caller & (caller >= 0), at(nodes.frame, caller)),
+            _related(attribution, "focus", focused, nodes.frame),
+            _related(attribution, "callee", called, nodes.frame),
         ]
     table = Table("tree", parts[1].columns, [row for part in parts for row in part.rows])
     if len(matches) > 1:
@@ -52,23 +52,23 @@ def build(whose: Attribution, wanted: str) -> Table:
     return table
 
 
-def _related(whose: Attribution, relation: str, chosen: Mask, frame: Indices) -> Table:
+def _related(attribution: Attribution, relation: str, chosen: Mask, frame: Indices) -> Table:
     def label(node: int) -> Row:
-        found = whose.profile.frames[frame[node]]
+        found = attribution.profile.frames[frame[node]]
         kind, depth = Kind(found.kind).name.lower(), _RELATIONS.index(relation)
         return {"depth": depth, "kind": kind, **describe(found), "relation": relation}
 
-    nodes, rows = whose.nodes, group(whose, chosen, [frame], label, chosen)
-    total_ns, device_ns = with_callees(whose, rows)
+    nodes, rows = attribution.nodes, group(attribution, chosen, [frame], label, chosen)
+    total_ns, device_ns = with_callees(attribution, rows)
     measures = {CALLS: rows.sum(nodes.calls), SELF: rows.sum(nodes.self_ns)}
     measures |= {TOTAL: total_ns, DEVICE: device_ns}
-    samples = sample_measures(whose.profile, rows)
+    samples = sample_measures(attribution.profile, rows)
     order = largest_first(measures[TOTAL], *reversed(samples.values()), measures[CALLS])
     measures |= samples
     return tabulate("tree", [*NODE_KEYS, Column("relation")], rows.labels, measures, order)
 
 
-def _matches(whose: Attribution, wanted: str) -> list[int]:
+def _matches(attribution: Attribution, wanted: str) -> list[int]:
     """The frames that fit best, dearest first: by whole name, by its last parts, or by any part."""
 
     def fit(frame: Frame) -> int:
@@ -78,7 +78,7 @@ def _matches(whose: Attribution, wanted: str) -> list[int]:
             return 2
         return int(wanted.casefold() in frame.name.casefold())
 
-    nodes, frames = whose.nodes, whose.profile.frames
+    nodes, frames = attribution.nodes, attribution.profile.frames
     fits = {index: fit(frames[index]) for index in np.unique(nodes.frame).tolist()}
     if not (best := max(fits.values(), default=0)):
         raise HotstepError(

@@ -28,8 +28,8 @@ class _Branch:
     children: list["_Branch"] = field(default_factory=list)
 
 
-def outline(whose: Attribution) -> Table:
-    roots, imports_left_out = _branches(whose)
+def outline(attribution: Attribution) -> Table:
+    roots, imports_left_out = _branches(attribution)
     for share in _SHARES:
         rows, hidden = _rows(roots, share)
         if len(rows) <= _MOST_ROWS:
@@ -45,8 +45,8 @@ def outline(whose: Attribution) -> Table:
     return Table("tree", columns, rows[:_MOST_ROWS], [note])
 
 
-def _branches(whose: Attribution) -> tuple[list[_Branch], bool]:
-    profile, nodes = whose.profile, whose.nodes
+def _branches(attribution: Attribution) -> tuple[list[_Branch], bool]:
+    profile, nodes = attribution.profile, attribution.nodes
     merged = np.zeros(len(nodes), np.intp)
     size = 0
     for level in nodes.levels:
@@ -58,7 +58,7 @@ def _branches(whose: Attribution) -> tuple[list[_Branch], bool]:
         CALLS: nodes.calls,
         SELF: nodes.self_ns,
         TOTAL: profile.total_ns,
-        DEVICE: nodes.subtree_sums(whose.device_ns),
+        DEVICE: nodes.subtree_sums(attribution.device_ns),
         SELF_SAMPLES: nodes.stack_samples,
         TOTAL_SAMPLES: nodes.subtree_sums(nodes.stack_samples),
     }
@@ -67,8 +67,8 @@ def _branches(whose: Attribution) -> tuple[list[_Branch], bool]:
     # Importing torch takes longer than many a short run, and would crowd everything else out.
     once = profile.is_kind(Kind.IMPORT, Kind.COMPILE)
     wholes = {
-        TOTAL: nodes.self_ns[whose.in_main & ~once],
-        DEVICE: whose.device_ns,
+        TOTAL: nodes.self_ns[attribution.in_main & ~once],
+        DEVICE: attribution.device_ns,
         TOTAL_SAMPLES: nodes.stack_samples,
     }
     weight = np.fmax.reduce([sums[c] / max(np.nansum(own), 1) for c, own in wholes.items()])
@@ -78,10 +78,10 @@ def _branches(whose: Attribution) -> tuple[list[_Branch], bool]:
     for index in np.flatnonzero(weight >= _SHARES[0]).tolist():
         node = first[index]
         measures = {column.key: whole(values[index]) for column, values in sums.items()}
-        frame, is_own = profile.frame_of(node), bool(whose.is_own[node])
+        frame, is_own = profile.frame_of(node), bool(attribution.is_own[node])
         branches[index] = _Branch(frame, is_own, measures, float(weight[index]))
         if nodes.parent[node] == NONE:
-            roots.insert(0 if whose.in_main[node] else len(roots), branches[index])
+            roots.insert(0 if attribution.in_main[node] else len(roots), branches[index])
         elif parent := branches.get(int(merged[nodes.parent[node]])):
             parent.children.append(branches[index])
     return roots, bool(once.any())
