@@ -16,6 +16,9 @@ BACKWARD_PREFIX = "autograd::engine::evaluate_function: "
 
 # Devices
 
+# Parts of the names of runtime calls in which the host waits for the device.
+WAITING_RUNTIME_CALLS = ("Synchronize", "Memcpy")
+
 # Collectives
 
 # torch.compile and TorchScript

@@ -3,6 +3,7 @@
 A parent comes before its children, so of two ancestors the one with the greater index is nearer.
 """
 
+import copy
 from collections.abc import Iterable
 from functools import cached_property
 
@@ -46,6 +47,20 @@ class Attribution:
         self.nodes = profile.nodes
         self.own = tuple(own)
         self.index: Indices = np.arange(len(self.nodes), dtype=np.int32)
+        self._whole: Attribution | None = None
+
+    def with_measures(self, profile: Profile) -> "Attribution":
+        """Of a profile with the same nodes and other measures. What was worked out is kept."""
+        other = copy.copy(self)
+        other.profile, other.nodes, other.has_device = profile, profile.nodes, self.has_device
+        other._whole = self.whole
+        vars(other).pop("device_ns", None)
+        return other
+
+    @property
+    def whole(self) -> "Attribution":
+        """Of all that was recorded, also when this one is of one step."""
+        return self._whole or self
 
     def nearest(self, *kinds: Kind) -> Indices:
         return self.nodes.nearest(self.profile.is_kind(*kinds))

@@ -1,0 +1,40 @@
+"""Which side bounds the step: the host or the device."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from hotstep.model.frames import Kind
+from hotstep.model.torch_names import WAITING_RUNTIME_CALLS
+from hotstep.views.analysis.loop import Loop
+
+# A host that runs ahead waits where no call shows it, so a device this busy needs no more proof.
+_BUSY_ENOUGH = 0.8
+
+
+@dataclass(frozen=True)
+class Bound:
+    on_device: bool
+    busy_share: float | None  # of the device, from 0 to 1; None if no device was seen
+
+    @property
+    def side(self) -> str:
+        return "device" if self.on_device else "host"
+
+
+def bound(loop: Loop) -> Bound:
+    """The device, if it is nearly always busy or the host waits for it longer than it idles."""
+    profile = loop.attribution.profile
+    if device := profile.device:
+        busy = device.busy_ns / max(device.busy_ns + device.idle_ns, 1)
+    elif loop.attribution.has_device:  # a printed table has no timeline
+        device_ns = profile.run.totals.get("device_ns") or float(np.nansum(loop.device_ns))
+        busy = device_ns / max(device_ns, loop.wall_ns * loop.ranks, 1)
+    else:
+        return Bound(False, None)
+    waits = [
+        frame.kind == Kind.RUNTIME and any(word in frame.name for word in WAITING_RUNTIME_CALLS)
+        for frame in profile.frames
+    ]
+    waiting = loop.clock_ns[np.array(waits, bool)[profile.nodes.frame]].sum() / max(loop.wall_ns, 1)
+    return Bound(bool(busy >= _BUSY_ENOUGH or min(waiting, busy) > 1 - busy), busy)

@@ -1,0 +1,197 @@
+"""The loop: the recorded steps after warm-up and the gaps before them, for one step.
+
+loop = Loop(attribution)
+by_line(attribution).sum(loop.self_ns)   # each line's time in one step
+modules.build(loop.attribution, options) # any view, for one step
+"""
+
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from hotstep.model.frames import DEVICE_KINDS, Kind
+from hotstep.model.nodes import MEASURE_COLUMNS, NONE, Mask, Measures
+from hotstep.model.profile import Profile
+from hotstep.views.analysis.attribution import Attribution
+from hotstep.views.analysis.rows import is_measured
+from hotstep.views.analysis.steady import over_steps
+
+
+class Loop:
+    """Measures have one entry a node. Each is the mean of one step and its gap, summed over ranks.
+
+    Without a recorded step after warm-up, `steps` is None and they are of all that was recorded.
+    Where the source does not measure the gaps, they count as empty and `between_ns` is None.
+    """
+
+    def __init__(self, attribution: Attribution) -> None:
+        whole = attribution.whole
+        self._whole, self._nodes, self._run = whole, whole.nodes, whole.profile.run
+        has_steps = bool(self._run.steady_steps) and is_measured(self._nodes.steady_self_ns)
+        self.steps: int | None = self._run.steady_steps if has_steps else None
+        self.ranks = max(len(whole.profile.ranks), 1)
+
+    # One step of one rank, by the clock
+
+    @cached_property
+    def entries(self) -> Mask:
+        """The entries of Profile.steps that the nodes' measures cover."""
+        steps = self._whole.profile.steps
+        chosen = ~np.isnan(steps.wall_ns) & bool(self.steps)
+        for narrower in (steps.warmup == 0, ~np.isnan(steps.forward_ns)):
+            if (chosen & narrower).any():
+                chosen &= narrower
+        return np.asarray(chosen)
+
+    def mean_of(self, column: Measures) -> float | None:
+        """A column of Steps, for one step of the loop."""
+        known = self.entries & ~np.isnan(column)
+        if not known.any():
+            return None
+        return float(column[known].sum() / self._whole.profile.steps.count[known].sum())
+
+    @cached_property
+    def step_ns(self) -> float | None:
+        return self.mean_of(self._whole.profile.steps.wall_ns)
+
+    @cached_property
+    def between_ns(self) -> float | None:
+        return self.mean_of(self._whole.profile.steps.between_ns)
+
+    @cached_property
+    def wall_ns(self) -> float:
+        """A step and its gap. Without steps, the run less its imports and compilation."""
+        if self.step_ns is not None:
+            return self.step_ns + (self.between_ns or 0)
+        whole, run = self._whole, self._run
+        if whole.profile.flat:
+            own_ns = run.totals.get("self_ns") or np.nansum(self.self_ns)
+            return float(run.wall_ns or own_ns)
+        counted_ns = self.clock_ns * ~self._starts_up
+        busiest = float(np.bincount(whole.nearest(Kind.THREAD) + 1, counted_ns).max(initial=0))
+        if self.steps or not run.wall_ns:
+            return busiest
+        # A trace has gaps between its events, which are time all the same.
+        overhead_ns = np.nansum(self._nodes.overhead_ns[whole.in_main]) / self.ranks
+        return max(busiest, float(run.wall_ns - self.clock_ns[self._starts_up].sum() - overhead_ns))
+
+    # By node
+
+    @property
+    def self_ns(self) -> Measures:
+        return self._host[0]
+
+    @cached_property
+    def calls(self) -> Measures:
+        on_device = self._whole.profile.is_kind(*DEVICE_KINDS)
+        return np.where(on_device, self._nodes.calls * self._device_share, self._host[1])
+
+    @cached_property
+    def between_self_ns(self) -> Measures:
+        """The part of self_ns that lies between steps."""
+        if not self.steps:
+            return np.zeros(len(self._nodes))
+        return np.nan_to_num(self._nodes.between_self_ns) / self.steps
+
+    @cached_property
+    def device_ns(self) -> Measures:
+        """As Attribution.device_ns."""
+        return self._whole.device_ns * self._device_share
+
+    @cached_property
+    def page_faults(self) -> Measures:
+        return self._nodes.page_faults / (self.steps or 1)
+
+    @cached_property
+    def clock_ns(self) -> Measures:
+        """Host time that the step waits for, of one rank, so that it adds up to about wall_ns.
+
+        Workers and side threads have none, and backward on autograd's threads counts once.
+        """
+        whole = self._whole
+        ns = np.nan_to_num(self.self_ns) * (whole.in_main & ~whole.in_background) / self.ranks
+        if waited_ns := ns[whole.awaits_backward].sum():
+            thread = whole.nearest(Kind.THREAD)
+            elsewhere = whole.in_backward & ~np.isin(thread, thread[whole.awaits_backward])
+            ns[whole.awaits_backward] *= max(1 - ns[elsewhere].sum() / waited_ns, 0)
+        return np.asarray(ns)
+
+    # As a profile
+
+    @cached_property
+    def attribution(self) -> Attribution:
+        """Of a profile with the same nodes, which holds the measures of one step."""
+        return self._whole.with_measures(self._profile()) if self.steps else self._whole
+
+    def _profile(self) -> Profile:
+        profile, nodes, run = self._whole.profile, self._nodes, self._run
+        # What is not kept apart for the loop is taken to be the same in every call of a node.
+        share = _share(self.calls, nodes.calls, _share(self.self_ns, nodes.self_ns, 0))
+        measures: dict[str, Any] = {name: getattr(nodes, name) * share for name in MEASURE_COLUMNS}
+        device_ns = nodes.device_ns * self._device_share
+        between_calls = np.nan_to_num(nodes.between_calls) / (self.steps or 1)
+        measures |= {
+            "calls": self.calls,
+            "self_ns": self.self_ns,
+            "cumulative_ns": self._cumulative(nodes.cumulative_ns, nodes.self_ns, self.self_ns),
+            "device_ns": device_ns,
+            "device_cumulative_ns": self._cumulative(
+                nodes.device_cumulative_ns, nodes.device_ns, device_ns
+            ),
+            "steady_calls": np.maximum(self.calls - between_calls, 0),
+            "steady_self_ns": np.maximum(self.self_ns - self.between_self_ns, 0),
+            "between_calls": nodes.between_calls / (self.steps or 1),
+            "between_self_ns": nodes.between_self_ns / (self.steps or 1),
+            "page_faults": self.page_faults,
+            "saved_bytes": nodes.saved_bytes,  # which is of one step already
+        }
+        run = replace(run, steady_steps=1, device_steps=None)
+        return replace(profile, run=run, nodes=replace(nodes, **measures))
+
+    def _cumulative(self, cumulative: Measures, own: Measures, own_in_loop: Measures) -> Measures:
+        nodes = self._nodes
+        below, below_in_loop = nodes.subtree_sums(own), nodes.subtree_sums(own_in_loop)
+        return cumulative * _share(below_in_loop, below, _share(self.calls, nodes.calls, 0))
+
+    @cached_property
+    def _starts_up(self) -> Mask:
+        return np.asarray(self._whole.nearest(Kind.IMPORT, Kind.COMPILE) != NONE)
+
+    @cached_property
+    def _host(self) -> tuple[Measures, Measures]:
+        whole, nodes, steps = self._whole, self._nodes, self.steps
+        if not steps:
+            return nodes.self_ns, nodes.calls
+        self_ns = nodes.steady_self_ns + np.nan_to_num(nodes.between_self_ns)
+        calls = nodes.steady_calls + np.nan_to_num(nodes.between_calls)
+        self_ns, calls = (x / steps for x in over_steps(whole.profile, self_ns, calls, steps))
+        if (self_ns[~whole.in_main] > 0).any() or whole.in_main.all():
+            return self_ns, calls
+        # These workers' calls are not tied to their parent's steps, so they are spread over all.
+        spread = ~self._starts_up / (self._run.recorded_steps or self._run.steps or steps)
+        return (
+            np.where(whole.in_main, self_ns, nodes.self_ns * spread),
+            np.where(whole.in_main, calls, nodes.calls * spread),
+        )
+
+    @cached_property
+    def _device_share(self) -> Measures:
+        """The part of each node's device time that falls to one step."""
+        nodes, run, everywhere = self._nodes, self._run, np.ones(len(self._nodes))
+        if not self.steps:
+            return everywhere
+        if run.device_steps:  # which are all after warm-up
+            return everywhere / run.device_steps
+        spread = everywhere / (run.recorded_steps or run.steps or self.steps)
+        on_device = self._whole.profile.is_kind(*DEVICE_KINDS)
+        launched = on_device & nodes.of_parent(self._whole.profile.is_kind(Kind.RUNTIME), False)
+        in_loop = nodes.steady_calls + np.nan_to_num(nodes.between_calls)
+        if not (in_loop[launched] > 0).any():
+            return spread
+        return np.where(launched, _share(in_loop, nodes.calls, 0) / self.steps, spread)
+
+
+def _share(part: Measures, whole: Measures, otherwise: Measures | float) -> Measures:
+    return np.where(whole > 0, part / np.where(whole > 0, whole, 1), otherwise)
