@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from hotstep.errors import HotstepError
+from hotstep.model.call_paths import merge_call_paths
 from hotstep.model.frames import OPERATOR_KINDS
-from hotstep.model.nodes import NONE
+from hotstep.model.nodes import Measures
 from hotstep.model.profile import Profile
 from hotstep.model.table import HEADING, INDENT, Column, Row, Table
 from hotstep.timing.values import loaded_torch
@@ -78,30 +79,27 @@ def operator_rows(profile: Profile, calls: int) -> list[Row]:
     """The operators as a tree, each followed by those it calls, for one of `calls` calls."""
     nodes = profile.nodes
     is_operator = profile.is_kind(*OPERATOR_KINDS)
-    caller = nodes.of_parent(nodes.nearest(is_operator))
-    paths: dict[int, tuple[int, ...]] = {NONE: ()}
-    numbers: dict[tuple[tuple[int, ...], str], int] = {}
-    members: dict[tuple[int, ...], list[int]] = {}
-    for node in np.flatnonzero(is_operator).tolist():
-        above = paths[caller[node]]
-        number = numbers.setdefault((above, profile.frame_of(node).name), len(numbers))
-        paths[node] = (*above, number)
-        members.setdefault(paths[node], []).append(node)
+    names = np.unique([frame.name for frame in profile.frames], return_inverse=True)[1]
+    paths = merge_call_paths(nodes.parent, names[nodes.frame], is_operator)
+
+    def summed(values: Measures) -> Measures:
+        return paths.sum(np.where(is_operator, values, 0))
 
     def each_call(total: float) -> int | None:
         return None if np.isnan(total) else round(total / calls)
 
-    device_ns = nodes.subtree_sums(nodes.device_ns)
+    counts, self_ns, total_ns = map(summed, (nodes.calls, nodes.self_ns, profile.total_ns))
+    device_ns = summed(nodes.subtree_sums(nodes.device_ns))
     return [
         {
-            "depth": len(path) - 1,
-            "name": profile.frame_of(group[0]).name,
-            "calls": _tidy(nodes.calls[group].sum() / calls),
-            "self_ns": each_call(nodes.self_ns[group].sum()),
-            "total_ns": each_call(profile.total_ns[group].sum()),
-            "device_total_ns": each_call(device_ns[group].sum()),
+            "depth": int(paths.depth[path]) - 1,
+            "name": profile.frame_of(paths.first_node[path]).name,
+            "calls": _tidy(counts[path] / calls),
+            "self_ns": each_call(self_ns[path]),
+            "total_ns": each_call(total_ns[path]),
+            "device_total_ns": each_call(device_ns[path]),
         }
-        for path, group in sorted(members.items())
+        for path in paths.depth_first()
     ]
 
 

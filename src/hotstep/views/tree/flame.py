@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from hotstep.model.call_paths import merge_call_paths
 from hotstep.model.frames import FUNCTION_KINDS, Kind
-from hotstep.model.nodes import NONE, Indices, Mask, Measures, depths, levels_of, subtree_sums
+from hotstep.model.nodes import NONE, Indices, Mask, Measures
 from hotstep.model.table import Unit
 from hotstep.model.units import counted
 from hotstep.views import tree
@@ -57,15 +58,13 @@ def flame(attribution: Attribution, *, brief: bool) -> Flame:
     """`brief` gives the time of the frames inside torch and Python itself to their callers."""
     profile = attribution.profile
     shown = shown_nodes(attribution, brief)
-    entry, parent, node = _merge(attribution, shown)
+    paths = merge_call_paths(profile.nodes.parent, profile.nodes.frame, shown)
     counts = ~(attribution.in_background & brief)
-    depth = depths(parent)
-    levels = levels_of(depth)
     widths = []
     for title, unit, values, calls in _measures(attribution):
-        own = np.bincount(entry, np.nan_to_num(values) * counts, len(parent)).astype(np.float64)
-        total = subtree_sums(parent, levels, own)
-        called = np.bincount(entry[shown], calls[shown], len(parent))
+        own = paths.sum(np.nan_to_num(values) * counts)
+        total = paths.subtree_sums(own)
+        called = paths.sum(np.where(shown, calls, 0))
         widths.append(Width(title, unit, own, total, np.where(called > 0, called, np.nan)))
 
     notes = []
@@ -78,11 +77,12 @@ def flame(attribution: Attribution, *, brief: bool) -> Flame:
     if len(profile.ranks) > 1:
         notes.append(f"The {len(profile.ranks):,} ranks are added up.")
     share = np.max([width.total / (width.total[0] or 1) for width in widths], axis=0)
-    kept, pruned = _prune(share, depth)
-    place = np.full(len(parent) + 1, NONE, np.int32)  # the spare entry keeps NONE as NONE
+    kept, pruned = _prune(share, paths.depth)
+    place = np.full(len(paths) + 1, NONE, np.int32)  # the spare entry keeps NONE as NONE
     place[kept] = np.arange(len(kept))
     widths = [Width(w.title, w.unit, w.own[kept], w.total[kept], w.calls[kept]) for w in widths]
-    return Flame(place[parent[kept]], node[kept], widths, [*pruned, *notes], brief)
+    parent, node = place[paths.parent[kept]], paths.first_node[kept]
+    return Flame(parent, node, widths, [*pruned, *notes], brief)
 
 
 def _measures(attribution: Attribution) -> list[tuple[str, Unit, Measures, Measures]]:
@@ -114,22 +114,6 @@ def shown_nodes(attribution: Attribution, brief: bool) -> Mask:
         if headings.sum() == 1:  # the only one of its kind says nothing
             shown &= ~headings
     return shown
-
-
-def _merge(attribution: Attribution, shown: Mask) -> tuple[Indices, Indices, Indices]:
-    """The entry that takes each node's time, and each entry's parent and first node."""
-    nodes = attribution.nodes
-    entries: dict[tuple[int, int], int] = {}
-    entry, parents, firsts = [0] * (len(nodes) + 1), [NONE], [NONE]
-    columns = zip(nodes.parent.tolist(), nodes.frame.tolist(), shown.tolist(), strict=True)
-    for node, (parent, frame, is_shown) in enumerate(columns):
-        entry[node] = above = entry[parent]  # the spare entry serves a parent of NONE
-        if is_shown:
-            entry[node] = entries.setdefault((above, frame), len(parents))
-            if entry[node] == len(parents):
-                parents.append(above)
-                firsts.append(node)
-    return np.array(entry[:-1], np.int32), np.array(parents, np.int32), np.array(firsts, np.int32)
 
 
 def _prune(share: Measures, depth: Indices) -> tuple[Indices, list[str]]:

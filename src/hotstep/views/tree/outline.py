@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from hotstep.model.call_paths import EMPTY_PATH, merge_call_paths
 from hotstep.model.frames import Frame, Kind
-from hotstep.model.nodes import NONE
 from hotstep.model.table import INDENT, Column, Row, Table
 from hotstep.model.units import counted
 from hotstep.views.analysis.attribution import Attribution
@@ -47,13 +47,7 @@ def outline(attribution: Attribution) -> Table:
 
 def _branches(attribution: Attribution) -> tuple[list[_Branch], bool]:
     profile, nodes = attribution.profile, attribution.nodes
-    merged = np.zeros(len(nodes), np.intp)
-    size = 0
-    for level in nodes.levels:
-        above = np.where(nodes.parent[level] == NONE, 0, merged[nodes.parent[level]])
-        distinct, which = np.unique((above << 32) + nodes.frame[level], return_inverse=True)
-        merged[level] = size + which
-        size += len(distinct)
+    paths = merge_call_paths(nodes.parent, nodes.frame)
     by_node = {
         CALLS: nodes.calls,
         SELF: nodes.self_ns,
@@ -62,7 +56,7 @@ def _branches(attribution: Attribution) -> tuple[list[_Branch], bool]:
         SELF_SAMPLES: nodes.stack_samples,
         TOTAL_SAMPLES: nodes.subtree_sums(nodes.stack_samples),
     }
-    sums = {column: np.bincount(merged, values, size) for column, values in by_node.items()}
+    sums = {column: paths.sum(values) for column, values in by_node.items()}
     sums[CALLS] = np.where(sums[CALLS] > 0, sums[CALLS], np.nan)
     # Importing torch takes longer than many a short run, and would crowd everything else out.
     once = profile.is_kind(Kind.IMPORT, Kind.COMPILE)
@@ -74,15 +68,14 @@ def _branches(attribution: Attribution) -> tuple[list[_Branch], bool]:
     weight = np.fmax.reduce([sums[c] / max(np.nansum(own), 1) for c, own in wholes.items()])
     branches: dict[int, _Branch] = {}
     roots: list[_Branch] = []
-    first = np.unique(merged, return_index=True)[1]
     for index in np.flatnonzero(weight >= _SHARES[0]).tolist():
-        node = first[index]
+        node = paths.first_node[index]
         measures = {column.key: whole(values[index]) for column, values in sums.items()}
         frame, is_own = profile.frame_of(node), bool(attribution.is_own[node])
         branches[index] = _Branch(frame, is_own, measures, float(weight[index]))
-        if nodes.parent[node] == NONE:
+        if paths.parent[index] == EMPTY_PATH:
             roots.insert(0 if attribution.in_main[node] else len(roots), branches[index])
-        elif parent := branches.get(int(merged[nodes.parent[node]])):
+        elif parent := branches.get(int(paths.parent[index])):
             parent.children.append(branches[index])
     return roots, bool(once.any())
 
