@@ -127,7 +127,7 @@ def exercise(data):
                     render.render(table, "json")
             for name in exports.EXPORTS:
                 with suppress(HotstepError):
-                    exports.render(profile, name)
+                    b"".join(exports.pieces(profile, name))
             formats.read_source(Source.of(hotstep_file.to_bytes(profile)))
     return True
 

@@ -2,6 +2,7 @@
 
 import errno
 import os
+from collections.abc import Iterable
 from contextlib import suppress
 
 from hotstep.errors import HotstepError
@@ -13,11 +14,13 @@ _REMEDIES = {
 }
 
 
-def write_atomically(path: str | os.PathLike[str], data: bytes) -> None:
+def write_atomically(path: str | os.PathLike[str], data: bytes | Iterable[bytes]) -> None:
+    """Pieces are written as they come, so the whole need not fit in memory."""
+    pieces = [data] if isinstance(data, bytes) else data
     try:
         if _is_stream(path):
             with open(path, "wb") as stream:
-                stream.write(data)
+                stream.writelines(pieces)
             return
         target = _target(path)
         temporary = _beside(target)
@@ -25,7 +28,7 @@ def write_atomically(path: str | os.PathLike[str], data: bytes) -> None:
             with open(temporary, "xb") as file:
                 with suppress(OSError):  # a file that is replaced keeps its permissions
                     os.chmod(temporary, os.stat(target).st_mode & 0o777)
-                file.write(data)
+                file.writelines(pieces)
                 file.flush()
                 os.fsync(file.fileno())
             os.replace(temporary, target)

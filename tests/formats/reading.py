@@ -7,6 +7,7 @@ import pytest
 
 from hotstep import formats, views
 from hotstep.errors import HotstepError
+from hotstep.formats import exports
 from hotstep.formats.source import Source
 
 
@@ -17,6 +18,10 @@ def read_all(content):
 def read(content):
     (profile,) = read_all(content)
     return profile
+
+
+def exported(profile, to):
+    return b"".join(exports.pieces(profile, to))
 
 
 def refusal(content):

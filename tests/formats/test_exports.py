@@ -6,17 +6,19 @@ import pstats
 import re
 import shutil
 import subprocess
+import tracemalloc
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from hotstep import cli
+from hotstep import atomic, cli
 from hotstep.formats import exports, hotstep_file
 from tests.formats import samples
-from tests.formats.reading import read
+from tests.formats.reading import exported, read
 from tests.shared_files import ROOT
+from tests.trees import tree
 
 TOOLS = ROOT / "build" / "tools"
 
@@ -112,14 +114,37 @@ def test_a_trace_viewer_nests_both_steps(export):
 def test_a_call_that_overlaps_without_nesting_gets_its_own_track():
     profile = samples.recording()
     overlapping = replace(profile.timelines[1], start_ns=np.array([6000.0, 1000, 1000]))
-    trace = json.loads(exports.render(replace(profile, timelines=[overlapping]), "perfetto"))
+    trace = json.loads(exported(replace(profile, timelines=[overlapping]), "perfetto"))
     tracks = {event["name"]: event["tid"] for event in trace["traceEvents"]}
     assert tracks["main"] == tracks["Net.forward"] != tracks["aten::mm"]
 
 
+@pytest.mark.parametrize("to", ["folded", "speedscope", "pprof", "pstats"])
+def test_a_thousand_nested_modules_are_exported_in_small_memory(to):
+    profile = tree("\n".join(f"{' ' * n}module Net{'.a' * n} self=7" for n in range(1000)))
+    tracemalloc.start()
+    try:
+        size = sum(map(len, exports.pieces(profile, to)))
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 15e6 and size > (300e6 if to == "folded" else 1000)
+
+
+def test_an_export_that_fails_midway_leaves_the_old_file(tmp_path):
+    def pieces():
+        yield b"new"
+        raise MemoryError
+
+    (tmp_path / "out").write_text("old")
+    with pytest.raises(MemoryError):
+        atomic.write_atomically(tmp_path / "out", pieces())
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
 def test_samples_stay_counts_and_a_tables_kernels_count_once():
     def weights(text):
-        file = json.loads(exports.render(read(text), "speedscope"))
+        file = json.loads(exported(read(text), "speedscope"))
         return [(each["unit"], each["endValue"]) for each in file["profiles"]]
 
     assert weights(samples.FOLDED) == [("none", 50)]

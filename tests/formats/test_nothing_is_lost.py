@@ -6,11 +6,11 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from hotstep import views
-from hotstep.formats import exports, hotstep_file
+from hotstep.formats import hotstep_file
 from hotstep.model.builder import Builder
 from hotstep.model.frames import Kind
 from hotstep.model.run import Run
-from tests.formats.reading import plain, read
+from tests.formats.reading import exported, plain, read
 
 seeded = settings(
     derandomize=True, max_examples=40, deadline=None, suppress_health_check=list(HealthCheck)
@@ -53,16 +53,14 @@ def test_saving_and_loading(profile):
 @given(profiles())
 def test_exports_keep_the_total(profile):
     total = profile.nodes.self_ns.sum()
-    assert read(exports.render(profile, "speedscope")).nodes.self_ns.sum() == total
-    lines = exports.render(profile, "folded").decode().splitlines()
+    assert read(exported(profile, "speedscope")).nodes.self_ns.sum() == total
+    lines = exported(profile, "folded").decode().splitlines()
     assert sum(int(line.rpartition(" ")[2]) for line in lines) == total
-    statistics = marshal.loads(exports.render(profile, "pstats"))
+    statistics = marshal.loads(exported(profile, "pstats"))
     assert sum(round(entry[2] * 1e9) for entry in statistics.values()) == total
 
 
 @seeded
 @given(profiles())
 def test_every_function_comes_back_from_pstats(profile):
-    assert totals_by_function(read(exports.render(profile, "pstats"))) == totals_by_function(
-        profile
-    )
+    assert totals_by_function(read(exported(profile, "pstats"))) == totals_by_function(profile)

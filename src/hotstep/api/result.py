@@ -87,7 +87,7 @@ class Profile:
         from hotstep import atomic
         from hotstep.formats import exports
 
-        atomic.write_atomically(path, exports.render(self.data, to))
+        atomic.write_atomically(path, exports.pieces(self.data, to))
 
     def report(
         self,

@@ -1,5 +1,10 @@
-"""Writes a profile for another viewer. An exporter is a module with `render(profile) -> bytes`."""
+"""Writes a profile for another viewer. An exporter is a module with `pieces(profile)`.
 
+It yields the file a piece at a time: written out in full, the stacks of a deep tree can be
+thousands of times larger than the profile.
+"""
+
+from collections.abc import Iterator
 from importlib import import_module
 
 from hotstep.errors import HotstepError
@@ -14,8 +19,8 @@ EXPORTS = {
 }
 
 
-def render(profile: Profile, to: str) -> bytes:
+def pieces(profile: Profile, to: str) -> Iterator[bytes]:
     if to not in EXPORTS:
         raise HotstepError(f"there is no export {to!r}; choose one of {', '.join(EXPORTS)}")
-    rendered: bytes = import_module(f"{__name__}.{to}").render(profile)
-    return rendered
+    exported: Iterator[bytes] = import_module(f"{__name__}.{to}").pieces(profile)
+    return exported

@@ -1,20 +1,28 @@
 """Folded stacks, outermost frame first. The number is host nanoseconds where there are any."""
 
-from collections import Counter
+from collections.abc import Iterator
 
-from hotstep.formats.exports.metrics import Stacks, encodable, metrics, name_of
+import numpy as np
+
+from hotstep.formats.exports.metrics import encodable, metrics, name_of
+from hotstep.formats.exports.stacks import callers, leading_to, spell
+from hotstep.model.call_paths import merge_call_paths
 from hotstep.model.frames import Frame
 from hotstep.model.profile import Profile
 
 
-def render(profile: Profile) -> bytes:
-    labels = [_label(frame) for frame in profile.frames]
-    frames, stacks = profile.nodes.frame.tolist(), Stacks(profile)
-    weights: Counter[str] = Counter()
-    for node, value in enumerate(metrics(profile)[0].values):
-        if value:
-            weights[";".join(labels[frames[each]] for each in stacks.of(node))] += value
-    return "".join(f"{stack} {weight}\n" for stack, weight in weights.items()).encode()
+def pieces(profile: Profile) -> Iterator[bytes]:
+    values = metrics(profile)[0].values
+    numbers: dict[str, int] = {}  # frames that read alike are one
+    by_frame = [numbers.setdefault(_label(frame), len(numbers)) for frame in profile.frames]
+    words = [f";{label}".encode() for label in numbers]
+    label = np.array(by_frame)[profile.nodes.frame]
+    paths = merge_call_paths(callers(profile), label)
+    weights, last = paths.sum(values), label[paths.first_node].tolist()
+    order = leading_to(paths, weights > 0)
+    for path, stack in spell(paths, order, weights > 0, lambda path: words[last[path]]):
+        yield stack[1:]
+        yield b" %d\n" % weights[path]
 
 
 def _label(frame: Frame) -> str:

@@ -1,4 +1,4 @@
-"""What the exports that draw stacks have in common: what to weigh by, and each node's stack."""
+"""What the exports have in common: what to weigh by, and how to name a frame."""
 
 from typing import Any, Literal, NamedTuple
 
@@ -7,14 +7,14 @@ from numpy.typing import NDArray
 
 from hotstep.errors import HotstepError
 from hotstep.model.frames import DEVICE_KINDS, Frame, Kind
-from hotstep.model.nodes import NONE
+from hotstep.model.nodes import Measures
 from hotstep.model.profile import Profile
 
 
 class Metric(NamedTuple):
     name: str
     unit: Literal["nanoseconds", "count"]
-    values: list[int]  # each node's own
+    values: Measures  # each node's own
 
 
 def metrics(profile: Profile) -> list[Metric]:
@@ -25,36 +25,22 @@ def metrics(profile: Profile) -> list[Metric]:
     if profile.flat and device[~on_device].any():
         device = device * ~on_device  # a table's operators include their kernels' time
     found = [
-        Metric("host", "nanoseconds", whole(nodes.self_ns)),
-        Metric("device", "nanoseconds", whole(device)),
-        Metric("samples", "count", whole(nodes.stack_samples)),
+        Metric("host", "nanoseconds", rounded(nodes.self_ns)),
+        Metric("device", "nanoseconds", rounded(device)),
+        Metric("samples", "count", rounded(nodes.stack_samples)),
     ]
-    found = [metric for metric in found if any(metric.values)]
+    found = [metric for metric in found if metric.values.any()]
     if not found:
         raise HotstepError("the profile has no self times or samples to export; record for longer")
     return found
 
 
+def rounded(values: Measures) -> Measures:
+    return np.rint(np.nan_to_num(values))
+
+
 def whole(values: NDArray[Any]) -> list[int]:
     return [round(value) for value in np.nan_to_num(values).tolist()]
-
-
-class Stacks:
-    """A process or a thread is part of a stack only where the profile has several."""
-
-    def __init__(self, profile: Profile) -> None:
-        shown = np.ones(len(profile.nodes), bool)
-        for kind in (Kind.PROCESS, Kind.THREAD):
-            if len(np.unique(profile.nodes.frame[profile.is_kind(kind)])) == 1:
-                shown &= ~profile.is_kind(kind)
-        self._above: list[int] = profile.nodes.of_parent(profile.nodes.nearest(shown)).tolist()
-
-    def of(self, node: int) -> list[int]:
-        """The nodes from the outermost to this one."""
-        stack = [node]
-        while (node := self._above[node]) != NONE:
-            stack.append(node)
-        return stack[::-1]
 
 
 def name_of(frame: Frame) -> str:

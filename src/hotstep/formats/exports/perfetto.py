@@ -15,18 +15,18 @@ from hotstep.model.steps import Timeline
 Event = dict[str, Any]
 
 
-def render(profile: Profile) -> bytes:
+def pieces(profile: Profile) -> Iterator[bytes]:
     if not profile.timelines:
         raise HotstepError(
             "the profile has no timeline, which only a recording with steps keeps; "
             "export it to speedscope, or open a torch.profiler trace in Perfetto as it is"
         )
-    events = [
-        event
-        for process, timeline in enumerate(profile.timelines, 1)
-        for event in _events(profile, timeline, process)
-    ]
-    return json.dumps({"traceEvents": events, "displayTimeUnit": "ns"}).encode()
+    before = '{"displayTimeUnit": "ns", "traceEvents": ['
+    for process, timeline in enumerate(profile.timelines, 1):
+        for event in _events(profile, timeline, process):
+            yield (before + json.dumps(event)).encode()
+            before = ", "
+    yield b"]}"
 
 
 def _events(profile: Profile, timeline: Timeline, process: int) -> Iterator[Event]:

@@ -1,11 +1,15 @@
 """pprof's gzipped protocol buffer. The field numbers are those of its profile.proto."""
 
-import gzip
-from collections.abc import Iterable
-from itertools import zip_longest
+import zlib
+from collections.abc import Iterable, Iterator
 
-from hotstep.formats.exports.metrics import Metric, Stacks, encodable, metrics, name_of, whole
+import numpy as np
+
+from hotstep.formats.exports.metrics import Metric, encodable, metrics, name_of, rounded
+from hotstep.formats.exports.stacks import callers, leading_to, spell
+from hotstep.model.call_paths import merge_call_paths
 from hotstep.model.frames import Kind
+from hotstep.model.nodes import NONE
 from hotstep.model.profile import Profile
 
 _SAMPLE_TYPE, _SAMPLE, _MAPPING, _LOCATION, _FUNCTION, _STRING = range(1, 7)
@@ -13,7 +17,13 @@ _DURATION, _DEFAULT_SAMPLE_TYPE = 10, 14
 _LARGEST = 2**63 - 1
 
 
-def render(profile: Profile) -> bytes:
+def pieces(profile: Profile) -> Iterator[bytes]:
+    gzip = zlib.compressobj(wbits=31)
+    yield from map(gzip.compress, _fields(profile))
+    yield gzip.flush()
+
+
+def _fields(profile: Profile) -> Iterator[bytes]:
     strings = {"": 0}
 
     def string(text: str) -> int:
@@ -21,46 +31,51 @@ def render(profile: Profile) -> bytes:
 
     measured = metrics(profile)
     default = measured[0].name
-    if any(calls := whole(profile.nodes.calls)):
+    if (calls := rounded(profile.nodes.calls)).any():
         measured.insert(0, Metric("calls", "count", calls))
-    parts = [_bytes(_SAMPLE_TYPE, _numbers(string(m.name), string(m.unit))) for m in measured]
+    for metric in measured:
+        yield _bytes(_SAMPLE_TYPE, _numbers(string(metric.name), string(metric.unit)))
     locations: dict[tuple[int, int], int] = {}
-    parts += _samples(profile, measured, locations)
+    yield from _samples(profile, measured, locations)
     # A mapping that has its functions already keeps pprof from looking for a binary.
     mapping = _numbers(1, 0, 0, 0, string(encodable(profile.run.title)), 0, 1, 1, 1)
-    parts.append(_bytes(_MAPPING, mapping))
+    yield _bytes(_MAPPING, mapping)
     for (frame, line), location in locations.items():
         place = _numbers(location, 1) + _bytes(4, _numbers(frame + 1, line))
-        parts.append(_bytes(_LOCATION, place))
+        yield _bytes(_LOCATION, place)
     for index in dict.fromkeys(frame for frame, _ in locations):
         each = profile.frames[index]
         # With no system name, pprof does not take <module> for a C++ template and strip it.
         name, file = string(name_of(each)), string(encodable(each.file))
-        parts.append(_bytes(_FUNCTION, _numbers(index + 1, name, 0, file, each.line)))
-    parts.append(_number(_DURATION, profile.run.wall_ns or 0))
-    parts.append(_number(_DEFAULT_SAMPLE_TYPE, string(default)))
-    parts += [_bytes(_STRING, text.encode()) for text in strings]
-    return gzip.compress(b"".join(parts), compresslevel=6, mtime=0)
+        yield _bytes(_FUNCTION, _numbers(index + 1, name, 0, file, each.line))
+    yield _number(_DURATION, profile.run.wall_ns or 0)
+    yield _number(_DEFAULT_SAMPLE_TYPE, string(default))
+    yield from (_bytes(_STRING, text.encode()) for text in strings)
 
 
 def _samples(
     profile: Profile, measured: list[Metric], locations: dict[tuple[int, int], int]
 ) -> Iterable[bytes]:
     """Adds each (frame, line) that it uses to `locations`."""
-    stacks, frames, lines = (
-        Stacks(profile),
-        profile.nodes.frame.tolist(),
-        profile.nodes.line.tolist(),
-    )
-    has_lines = profile.is_kind(Kind.PYTHON, Kind.SCRIPT).tolist()
-    for node, values in enumerate(zip(*(metric.values for metric in measured), strict=True)):
-        if any(values):
-            stack, ids = stacks.of(node), []
-            for each, callee in zip_longest(stack, stack[1:]):
-                executing = lines[callee] if callee is not None and has_lines[each] else 0
-                place = frames[each], executing or profile.frames[frames[each]].line
-                ids.append(locations.setdefault(place, len(locations) + 1))
-            yield _bytes(_SAMPLE, _packed(1, ids[::-1]) + _packed(2, values))
+    nodes = profile.nodes
+    paths = merge_call_paths(callers(profile), (nodes.line.astype(np.int64) << 32) + nodes.frame)
+    values = np.array([paths.sum(metric.values) for metric in measured])
+    wanted = values.sum(axis=0) > 0
+
+    def location(node: int, executing: int = 0) -> bytes:
+        frame = profile.frame_of(node)
+        line = executing if frame.kind in (Kind.PYTHON, Kind.SCRIPT) else 0
+        place = int(nodes.frame[node]), line or frame.line
+        return _varint(locations.setdefault(place, len(locations) + 1))
+
+    def call_site(path: int) -> bytes:
+        """Backwards: pprof wants the innermost first, so the whole spelling is turned round."""
+        caller, callee = paths.first_node[paths.parent[path]], paths.first_node[path]
+        return b"" if caller == NONE else location(caller, int(nodes.line[callee]))[::-1]
+
+    for path, sites in spell(paths, leading_to(paths, wanted), wanted, call_site):
+        stack = location(paths.first_node[path]) + sites[::-1]
+        yield _bytes(_SAMPLE, _bytes(1, stack) + _packed(2, map(int, values[:, path])))
 
 
 def _varint(value: int) -> bytes:

@@ -1,6 +1,7 @@
 """What cProfile would have written: totals by function, and by caller and callee."""
 
 import marshal
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,8 @@ from hotstep.model.profile import Profile
 _MARSHAL_VERSION = 2  # which every Python reads
 
 
-def render(profile: Profile) -> bytes:
+def pieces(profile: Profile) -> Iterator[bytes]:
+    """One piece, which is about as large as the profile: pstats has no stacks."""
     nodes = profile.nodes
     if not (nodes.self_ns > 0).any() and not (nodes.calls > 0).any():
         raise HotstepError(
@@ -28,7 +30,8 @@ def render(profile: Profile) -> bytes:
     own_ns = np.bincount(owner[owned], np.nan_to_num(nodes.self_ns[owned]), len(nodes))
     columns = nodes.calls, nodes.primitive_calls, own_ns, nodes.cumulative_ns
     figures = list(zip(*map(whole, columns), strict=True))
-    keys = [_key(profile.frames[frame]) for frame in nodes.frame.tolist()]
+    by_frame = [_key(frame) for frame in profile.frames]
+    keys = [by_frame[frame] for frame in nodes.frame.tolist()]
     callers = nodes.of_parent(owner).tolist()
 
     totals: dict[Key, list[int]] = {}
@@ -45,7 +48,7 @@ def render(profile: Profile) -> bytes:
         statistics[key] = primitive, calls, own, cumulative, parts_in_seconds
     if not statistics:
         raise HotstepError("the profile has nothing that ran on the host; export it to pprof")
-    return marshal.dumps(statistics, _MARSHAL_VERSION)
+    yield marshal.dumps(statistics, _MARSHAL_VERSION)
 
 
 def _entries(profile: Profile) -> Mask:

@@ -1,26 +1,42 @@
 """speedscope's JSON: a sampled profile for each thread, and one for the device."""
 
 import json
-from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any
 
-from hotstep.formats.exports.metrics import Metric, Stacks, encodable, metrics, name_of
+import numpy as np
+
+from hotstep.formats.exports.metrics import Metric, encodable, metrics, name_of
+from hotstep.formats.exports.stacks import callers, leading_to, spell
+from hotstep.model.call_paths import merge_call_paths
 from hotstep.model.frames import MAIN_PROCESS, Frame, Kind
+from hotstep.model.nodes import Indices
 from hotstep.model.profile import Profile
 from hotstep.version import __version__
 
-_HEADINGS = (Kind.PROCESS, Kind.THREAD)
+
+def pieces(profile: Profile) -> Iterator[bytes]:
+    measured = metrics(profile)
+    yield _left_open(
+        {
+            "$schema": "https://www.speedscope.app/file-format-schema.json",
+            "exporter": f"hotstep@{__version__}",
+            "name": encodable(profile.run.title or profile.run.collector),
+            "shared": {"frames": [_frame(frame) for frame in profile.frames]},
+            "profiles": [],
+        }
+    )
+    graphs = (graph for metric in measured for graph in _graphs(profile, metric))
+    for number, graph in enumerate(graphs):
+        if number:
+            yield b","
+        yield from graph
+    yield b"]}"
 
 
-def render(profile: Profile) -> bytes:
-    file = {
-        "$schema": "https://www.speedscope.app/file-format-schema.json",
-        "exporter": f"hotstep@{__version__}",
-        "name": encodable(profile.run.title or profile.run.collector),
-        "shared": {"frames": [_frame(frame) for frame in profile.frames]},
-        "profiles": [each for metric in metrics(profile) for each in _profiles(profile, metric)],
-    }
-    return json.dumps(file, separators=(",", ":")).encode()
+def _left_open(fields: dict[str, Any]) -> bytes:
+    """An object whose last field is an empty list, up to where the list's items go."""
+    return json.dumps(fields, separators=(",", ":")).encode().removesuffix(b"]}")
 
 
 def _frame(frame: Frame) -> dict[str, Any]:
@@ -28,33 +44,38 @@ def _frame(frame: Frame) -> dict[str, Any]:
     return {"name": name_of(frame) or "?"} | {key: value for key, value in place.items() if value}
 
 
-def _profiles(profile: Profile, metric: Metric) -> list[dict[str, Any]]:
+def _graphs(profile: Profile, metric: Metric) -> Iterator[Iterator[bytes]]:
     """The heaviest first, since speedscope opens on the first."""
-    frames, stacks = profile.nodes.frame.tolist(), Stacks(profile)
-    is_heading = profile.is_kind(*_HEADINGS)
-    threads = profile.nodes.nearest(is_heading).tolist()
-    by_thread: dict[str, list[tuple[list[int], int]]] = defaultdict(list)
-    for node, value in enumerate(metric.values):
-        if value:
-            stack = [each for each in stacks.of(node) if not is_heading[each]] or [node]
-            name = "device" if metric.name == "device" else _thread_name(profile, threads[node])
-            by_thread[name].append(([frames[each] for each in stack], value))
-    profiles: list[dict[str, Any]] = []
-    for name, samples in by_thread.items():
-        samples.sort()  # so that a function's samples lie together in the time-order view
-        weights = [weight for _, weight in samples]
-        profiles.append(
-            {
-                "type": "sampled",
-                "name": name,
-                "unit": "none" if metric.unit == "count" else metric.unit,
-                "startValue": 0,
-                "endValue": sum(weights),
-                "samples": [stack for stack, _ in samples],
-                "weights": weights,
-            }
-        )
-    return sorted(profiles, key=lambda each: -each["endValue"])
+    frame = profile.nodes.frame
+    names, graph = (["device"], frame * 0) if metric.name == "device" else _threads(profile)
+    key = (graph.astype(np.int64) << 32) + frame
+    paths = merge_call_paths(callers(profile, headings=False), key)
+    weights, totals = paths.sum(metric.values), np.bincount(graph, metric.values)
+    wanted, last = weights > 0, frame[paths.first_node]
+    by_graph: dict[int, list[int]] = {}
+    for path in leading_to(paths, wanted):
+        by_graph.setdefault(int(graph[paths.first_node[path]]), []).append(path)
+
+    def written(index: int) -> Iterator[bytes]:
+        unit = "none" if metric.unit == "count" else metric.unit
+        heading = {"type": "sampled", "name": names[index], "unit": unit}
+        yield _left_open(heading | {"startValue": 0, "endValue": int(totals[index]), "samples": []})
+        in_order: list[bytes] = []
+        for path, stack in spell(paths, by_graph[index], wanted, lambda path: b",%d" % last[path]):
+            yield (b",[%b]" if in_order else b"[%b]") % stack[1:]
+            in_order.append(b"%d" % weights[path])
+        yield b'],"weights":[%b]}' % b",".join(in_order)
+
+    return map(written, sorted(by_graph, key=lambda index: -totals[index]))
+
+
+def _threads(profile: Profile) -> tuple[list[str], Indices]:
+    """The threads' names, and each node's among them."""
+    heading = profile.nodes.nearest(profile.is_kind(Kind.PROCESS, Kind.THREAD))
+    headings, which = np.unique(heading, return_inverse=True)
+    names: dict[str, int] = {}
+    numbers = [names.setdefault(_thread_name(profile, node), len(names)) for node in headings]
+    return list(names), np.array(numbers, np.int32)[which]
 
 
 def _thread_name(profile: Profile, node: int) -> str:
