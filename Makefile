@@ -50,7 +50,7 @@ test-projects: $(PROJECTS)/installed
 	$(PROJECTS)/bin/python -m benchmarks.projects
 
 fuzz: .venv/installed
-	for reader in hotstep_file cprofile_dump trace speedscope text; do \
+	for reader in foreign hotstep_file cprofile_dump trace speedscope text; do \
 		$(BIN)/python -m tests.fuzz $$reader --seconds 300 || exit 1; done
 
 bench: .venv/installed $(PROJECTS)/installed

@@ -8,6 +8,7 @@ import argparse
 import gzip
 import html
 import io
+import pickle
 import random
 import re
 import sys
@@ -44,7 +45,8 @@ def seeds():
         "text": [seed for each in texts.values() for seed in each] + wrapped,
         "hotstep_file": [hotstep_file.to_bytes(samples.recording())],
         "cprofile_dump": [samples.CPROFILE_DUMP],
-        "speedscope": [samples.SPEEDSCOPE.encode()],
+        "speedscope": [samples.SPEEDSCOPE.encode(), samples.PYINSTRUMENT.encode()],
+        "foreign": [pickle.dumps({"segments": [], "device_traces": [[]]})],
         "trace": [samples.TRACE.encode()],
     }
 

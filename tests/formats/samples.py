@@ -94,6 +94,65 @@ Net.add
 main
 """
 
+LIGHTNING_REPORT = """\
+FIT Profiler Report
+
+------------------------------------------------------------------------------------------
+|  Action  \t|  Mean duration (s)\t|  Num calls \t|  Total time (s) \t|  Percentage % \t|
+------------------------------------------------------------------------------------------
+|  Total   \t|  -                \t|  12        \t|  10.0           \t|  100 %        \t|
+------------------------------------------------------------------------------------------
+|  run_training_epoch \t|  9.0    \t|  1         \t|  9.0            \t|  90.0         \t|
+|  run_training_batch \t|  0.8    \t|  10        \t|  8.0            \t|  80.0         \t|
+|  [Callback]Stop{'patience': 3}.setup \t|  6.5e-07 \t|  1 \t|  6.5e-07 \t|  6.5e-06    \t|
+------------------------------------------------------------------------------------------
+"""
+
+LINE_REPORT = """\
+Timer unit: 1e-06 s
+
+Total time: 0.3 s
+File: /my work/job.py
+Function: Net.step at line 4
+
+Line #      Hits         Time  Per Hit   % Time  Line Contents
+==============================================================
+     4                                               def step(self, x):
+     5        10     100000.0  10000.0     33.3          y = self(x, a | b)
+     6
+     7        10     200000.0    2e+04     66.7          y.sum().backward()
+
+Total time: 0.09 s
+File: /my work/job.py
+Function: Net.forward at line 9
+
+Line #      Hits         Time  Per Hit   % Time  Line Contents
+==============================================================
+     9                                               def forward(self, x, mask):
+    10        10      90000.0   9000.0    100.0          return x @ self.weight
+"""
+
+NSYS_SUMMARY = """\
+ ** CUDA GPU Kernel Summary (cuda_gpu_kern_sum):
+
+ Time (%)  Total Time (ns)  Instances  Avg (ns)  Max (ns)  StdDev (ns)           Name
+ --------  ---------------  ---------  --------  --------  -----------  --------------------------
+     75.0        3,000,000      1,000   3,000.0     3,100          0.5  void gemm<float, 4>(int *)
+     25.0        1,000,000         20  50,000.0    50,000          0.0  relu_kernel
+
+ ** CUDA GPU MemOps Summary (by Time) (cuda_gpu_mem_time_sum):
+
+ Time (%)  Total Time (ns)  Count  Avg (ns)  Max (ns)  StdDev (ns)           Operation
+ --------  ---------------  -----  --------  --------  -----------  ----------------------------
+    100.0              900      3     300.0       300          0.0  [CUDA memcpy Host-to-Device]
+"""
+
+NSYS_CSV = """\
+Time (%),Total Time (ns),Instances,Avg (ns),Med (ns),Min (ns),Max (ns),StdDev (ns),Name
+75.0,3000000,1000,3000.0,3000.0,2900,3100,0.5,"void gemm<float, 4>(int *)"
+25.0,1000000,20,50000.0,50000.0,50000,50000,0.0,relu_kernel
+"""
+
 SPEEDSCOPE = json.dumps(
     {
         "shared": {"frames": [{"name": "main", "file": "a.py", "line": 1}, {"name": "work"}]},
@@ -118,6 +177,33 @@ SPEEDSCOPE = json.dumps(
                 ],
             },
         ],
+    }
+)
+
+_EVENTS = "O0@0 O1@0 O2@0 C2@2 O3@2 C3@6 C1@6 O2@6 C2@7 O4@7 C4@15 C0@15"  # frame@second
+PYINSTRUMENT = json.dumps(
+    {
+        "exporter": "pyinstrument",
+        "profiles": [
+            {
+                "type": "evented",
+                "name": "CPU profile for 'job.py'",
+                "unit": "seconds",
+                "events": [
+                    {"type": event[0], "frame": int(event[1]), "at": int(event[3:])}
+                    for event in _EVENTS.split()
+                ],
+            }
+        ],
+        "shared": {
+            "frames": [
+                {"name": "main", "file": "job.py", "line": 1},
+                {"name": "parse", "file": "job.py", "line": 5},
+                {"name": "[self]", "file": None, "line": None},
+                {"name": "sleep", "file": "<built-in>", "line": 0},
+                {"name": "[await]", "file": None, "line": None},
+            ]
+        },
     }
 )
 
@@ -158,6 +244,10 @@ TEXTS = {
     "function_table": FUNCTION_TABLE,
     "operator_table": OPERATOR_TABLE,
     "table_with_stacks": TABLE_WITH_STACKS,
+    "lightning_report": LIGHTNING_REPORT,
+    "line_report": LINE_REPORT,
+    "nsys_summary": NSYS_SUMMARY,
+    "nsys_csv": NSYS_CSV,
     "folded": FOLDED,
     "torch_folded": TORCH_FOLDED,
     "pyspy_dump": PYSPY_DUMP,

@@ -62,9 +62,9 @@ def test_a_cut_gzip_gives_what_came_before_the_cut():
 def test_several_profiles_are_listed_and_picked_by_number(tmp_path):
     (path := tmp_path / "log.txt").write_text(TWO_TABLES)
     (first,) = formats.read(path)
-    assert "holds 2 profiles: #1 Before, #2 After" in first.notes[-1]
+    assert "holds 2 profiles: #1 Before (3.50 s), #2 After" in first.notes[-1]
     assert plain(formats.read(f"{path}#2")[0]) == plain(read_all(TWO_TABLES)[1])
-    with pytest.raises(hotstep.HotstepError, match="no #3; pick from #1 Before, #2 After"):
+    with pytest.raises(hotstep.HotstepError, match=r"no #3; pick from #1 Before .*, #2 After"):
         formats.read(f"{path}#3")
 
 
@@ -104,7 +104,6 @@ def test_a_bad_path_gets_one_line(tmp_path, capsys, name):
         '{"learning_rate": 0.1}',
         "for (i=0;i<n;i++) x += 1\n",
         b"\x89PNG\r\n\x1a\n" + bytes(range(256)),
-        b"\x80\x04K\x01.",
         bytes(1000),
         " \n\n",
     ],
@@ -134,6 +133,14 @@ def test_what_is_past_a_limit_or_damaged_is_refused(make, cause):
 def test_too_many_nodes_are_refused(monkeypatch):
     monkeypatch.setattr(limits, "MAX_TEXT_NODES", 3)
     assert "more than 3 nodes" in refusal(samples.FOLDED)
+
+
+def test_running_out_of_memory_gets_one_line(tmp_path, monkeypatch, capsys):
+    (path := tmp_path / "stacks").write_text(samples.FOLDED)
+    monkeypatch.setattr("hotstep.formats.exports.folded.pieces", lambda _: [bytes(1 << 60)])
+    assert cli.main(["export", str(path), "--to", "folded", "-o", f"{tmp_path}/out"]) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert line.startswith(f"hotstep: {path}: ran out of memory; ")
 
 
 def test_a_long_read_shows_progress_on_a_terminal_and_wipes_it(monkeypatch, capsys):

@@ -126,3 +126,35 @@ def test_a_cut_table_keeps_its_whole_rows(kept):
 
 def test_a_damaged_row_is_refused_with_its_line():
     assert "line 5: a row" in refusal(samples.OPERATOR_TABLE.replace("500.000us", "500.000"))
+
+
+def test_the_share_of_a_partial_table_is_that_of_the_times_shown():
+    profile = read(
+        "Name Self CPU CPU total\nepoch -4500000.000us 8.000s\naten::copy_ 4.700s 4.700s\n"
+        "Self CPU time total: 10.000s"
+    )
+    assert "its rows hold 47% of the self CPU time" in profile.notes[-1]
+
+
+def with_row(name, footer="100ms"):
+    return read(
+        f"Name Self CPU CPU total Self CUDA CUDA total\n{name} 600ms 600ms 500ms 500ms\n"
+        "aten::mm 20ms 20ms 100ms 600ms\ngemm_kernel 0us 0us 100ms 100ms\n"
+        f"Self CPU time total: 620ms\nSelf CUDA time total: {footer}"
+    )
+
+
+@pytest.mark.parametrize("name", ["Unrecognized", "Command Buffer Full", "cudaLaunchKernel"])
+def test_a_row_that_launches_nothing_has_no_device_time(name):
+    profile = with_row(name)
+    assert rows(profile, "ops", "self_ns", "device_self_ns", "device_total_ns") == {
+        name: (600e6, 0, 0),
+        "aten::mm": (20e6, 100e6, None),
+    }
+    assert "Left out 500 ms of device time" in profile.notes[0]
+
+
+def test_other_rows_that_exceed_the_footer_are_kept_and_noted():
+    assert "add up to 600 ms of device time, and so exceed" in with_row("my label").notes[0]
+    assert "kernels add up to 100 ms" in with_row("Unrecognized", "50ms").notes[2]
+    assert rows(with_row("Resource", "600ms"), "ops", "device_self_ns")["Resource"] == (500e6,)

@@ -50,6 +50,11 @@ PASTED = {
 def content(profile):
     whole = plain(profile)
     del whole["run"]["title"]
+    whole["sources"] = {  # indentation goes when spacing is lost
+        (file, number): text.strip()
+        for file, lines in profile.sources.items()
+        for number, text in lines.items()
+    }
     return whole
 
 

@@ -155,12 +155,40 @@ def test_an_endless_event_is_refused(monkeypatch):
     "junk", ["{}", '{"ph": "i",}', '{"ph": "X", "cat": "other", "name": "a", "ts": 1, "dur": 1}']
 )
 def test_events_without_end_and_without_work_are_refused(monkeypatch, junk):
-    monkeypatch.setattr(limits, "MAX_EVENTS_BEFORE_WORK", 100)
-    monkeypatch.setattr(limits, "MAX_REPAIRS_BEFORE_WORK", 10)
+    monkeypatch.setattr(limits, "MAX_IDLE_EVENTS", 100)
+    monkeypatch.setattr(limits, "MAX_IDLE_REPAIRS", 10)
     listed = ",".join([junk] * (50 if ",}" in junk else 200))
-    with pytest.raises(HotstepError, match="events before its first call"):
+    with pytest.raises(HotstepError, match="has 0 calls among more than"):
         opened(f'{{"traceEvents": [{listed}]}}')
     assert opened(f'{{"traceEvents": [{json.dumps(op("aten::mm", 0, 1))}, {listed}]}}').ops().rows
+
+
+@pytest.mark.parametrize(
+    ("junk", "cause"),
+    [
+        ("{}," * 1200, "1 call among more than 1,100 other events"),
+        ('{"ph": "i",},' * 2100, "1 call among more than 1,100 other events"),
+        (" " * 3_000_000, "1 call among more than .* bytes"),
+        ("Segmentation fault", "not an object"),
+        ("1, " * 50, "not an object"),
+        ("{" * 50, "cannot be read"),
+        ('{"name": and then some words', "cannot be read"),
+        ("\0" * 50 + "and then some words", "cannot be read"),
+        ("]}" + text([op("a", 0, 1)]), "a second trace"),
+    ],
+    ids=range(9),
+)
+def test_junk_after_one_valid_event_is_refused(monkeypatch, junk, cause):
+    monkeypatch.setattr(limits, "MAX_IDLE_EVENTS", 100)
+    monkeypatch.setattr(limits, "MAX_IDLE_BYTES", 1000)
+    with pytest.raises(HotstepError, match=cause):
+        opened(f'{{"traceEvents": [{json.dumps(op("aten::mm", 0, 1))}, {junk}')
+
+
+@pytest.mark.parametrize("tail", ["\0" * 99, '{"name": "C:\\Users\\me and so on', '{"dur": Na'])
+def test_zeros_or_half_an_invalid_event_are_a_cut(tail):
+    profile = opened(f'{{"traceEvents": [{json.dumps(op("aten::mm", 0, 1))}, {tail}')
+    assert any("cut off" in note for note in profile.data.notes)
 
 
 def test_other_events_may_hold_anything():

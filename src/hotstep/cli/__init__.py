@@ -71,10 +71,20 @@ def main(argv: Sequence[str] | None = None) -> int:
         arguments = _parser(words[0]).parse_args(words)
         return int(arguments.execute(arguments))
     except HotstepError as error:
-        line = "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(error))
-        print(f"hotstep: {line}", file=sys.stderr)
-        return 2
+        return _refuse(str(error))
+    except MemoryError:
+        if words[0] == "run":  # the script's own
+            raise
     except BrokenPipeError:
         # The reader, such as `head`, has left. Keep the flush at exit from complaining too.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
+    # Out here, the frames that held the memory are gone.
+    files = "".join(f"{word}: " for word in words[1:2] if os.path.exists(word))
+    return _refuse(f"{files}ran out of memory; use a smaller profile, or a machine with more")
+
+
+def _refuse(message: str) -> int:
+    line = "".join(c if c.isprintable() else repr(c)[1:-1] for c in message)
+    print(f"hotstep: {line}", file=sys.stderr)
+    return 2

@@ -16,9 +16,11 @@ from hotstep.formats.source import STANDARD_INPUT, Progress, Source, open_source
 from hotstep.model.invariants import BrokenInvariant
 from hotstep.model.notes import Note, Topic
 from hotstep.model.profile import Profile
+from hotstep.model.units import duration
 
 # Asked in this order, and imported only when their turn comes.
 READERS = (
+    "foreign",  # first, since a torch.save file is a zip too
     "hotstep_file",
     "cprofile_dump",
     "trace",
@@ -27,7 +29,8 @@ READERS = (
 )
 
 _NUMBERED = re.compile(r"(.+)#([0-9]{1,9})", re.DOTALL)
-_TITLES_LISTED = 20
+_SKIPPED_LISTED = 20
+_TITLES_ON_A_SCREEN = 8
 
 
 def read(path: str | os.PathLike[str], progress: Progress | None = None) -> list[Profile]:
@@ -84,13 +87,10 @@ def _read_file(path: str, number: int | None, progress: Progress | None) -> Prof
         raise HotstepError(f"{name}: does not fit in memory; open a smaller part") from None
     if number is not None and not 1 <= number <= len(profiles):
         held = f"{len(profiles)} profiles" if len(profiles) > 1 else "one profile"
-        raise HotstepError(f"{name}: holds {held} and no #{number}; pick from {_titles(profiles)}")
+        choice = _first_of(_titles(profiles))
+        raise HotstepError(f"{name}: holds {held} and no #{number}; pick from {choice}")
     if number is None and len(profiles) > 1:
-        note = (
-            f"{name} holds {len(profiles)} profiles: {_titles(profiles)}. "
-            f"This is #1; open {path}#2 for the second."
-        )
-        return _with_notes(profiles[0], [note])
+        return _with_notes(profiles[0], _listing(_titles(profiles), path))
     return profiles[(number or 1) - 1]
 
 
@@ -114,7 +114,7 @@ def _read_folder(folder: str, progress: Progress | None) -> Iterator[Profile]:
             yield last
         last = profile
     if not last:
-        seen = f" (skipped {'; '.join(skipped[:_TITLES_LISTED])})" if skipped else ""
+        seen = f" (skipped {'; '.join(skipped[:_SKIPPED_LISTED])})" if skipped else ""
         raise HotstepError(f"{folder}: no profile in this folder{seen}; name a file or its folder")
     yield _with_notes(last, [Note(f"Skipped {why}.", Topic.SKIPPED_FILE) for why in skipped])
 
@@ -124,13 +124,29 @@ def _in_natural_order(name: str) -> list[str]:
     return [part.zfill(20) if part.isdigit() else part for part in re.split("([0-9]+)", name)]
 
 
-def _titles(profiles: list[Profile]) -> str:
-    titles = [
-        f"#{number} {profile.run.title or profile.run.collector}"
-        for number, profile in enumerate(profiles[:_TITLES_LISTED], 1)
+def _titles(profiles: list[Profile]) -> list[str]:
+    return [
+        f"#{number} {run.title or run.collector}"
+        + (f" ({duration(run.wall_ns)})" if run.wall_ns else "")
+        for number, run in enumerate((profile.run for profile in profiles), 1)
     ]
-    more = len(profiles) - len(titles)
-    return ", ".join(titles) + (f" and {more} more" if more else "")
+
+
+def _first_of(titles: list[str]) -> str:
+    more = len(titles[_TITLES_ON_A_SCREEN:])
+    return ", ".join(titles[:_TITLES_ON_A_SCREEN]) + (f" and {more:,} more" if more else "")
+
+
+def _listing(titles: list[str], path: str) -> list[str]:
+    rest = titles[_TITLES_ON_A_SCREEN:]
+    listed = _first_of(titles) + (", which --format json lists" if rest else "")
+    notes = [
+        f"{source_name(path)} holds {len(titles):,} profiles: {listed}. "
+        f"This is #1; open {path}#2 for the second."
+    ]
+    if rest:
+        notes.append(Note(f"The other profiles: {', '.join(rest)}.", Topic.OTHER_PROFILES))
+    return notes
 
 
 def _with_notes(profile: Profile, notes: list[str]) -> Profile:

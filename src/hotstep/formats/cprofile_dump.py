@@ -1,12 +1,17 @@
 """What `cProfile -o` and `dump_stats` write: totals by function, and by caller and callee."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from hotstep.formats import limits
 from hotstep.formats.marshalled import Unmarshaller
 from hotstep.formats.source import Source
+from hotstep.formats.stack_tree import BUILTIN_FILE
 from hotstep.model.builder import Builder
 from hotstep.model.frames import Frame, Kind
+from hotstep.model.notes import Note, Topic
 from hotstep.model.profile import Profile
 from hotstep.model.run import Run
 
@@ -25,7 +30,7 @@ class Figures(NamedTuple):
 
 def frame_of(key: Key) -> Frame:
     file, line, name = key
-    if file == NO_FILE and line == 0:
+    if file in (NO_FILE, BUILTIN_FILE) and line == 0:
         return Frame(Kind.BUILTIN, name)
     return Frame(Kind.PYTHON, name, file, line if 0 <= line < 2**31 else 0)
 
@@ -72,8 +77,13 @@ def _profile(statistics: dict[Key, Any]) -> Profile:
     calls, primitive, own, _ = (int(sum(column)) for column in builder.measures.values())
     limits.require_at_most(max(calls, primitive, own), limits.MAX_NUMBER, "as a total")
     run = Run("cProfile dump", wall_ns=own, totals={"calls": calls, "primitive_calls": primitive})
-    note = "cProfile keeps each function's callers and no deeper stacks."
-    return builder.build(run, flat=True, notes=[note])
+    note = Note("cProfile keeps each function's callers and no deeper stacks.", Topic.TREE)
+    profile = builder.build(run, flat=True, notes=[note])
+    if all(entry[1] < 0 for entry in statistics.values()):  # pyinstrument samples, and writes -1
+        unknown = np.full(len(builder), np.nan)
+        nodes = replace(profile.nodes, calls=unknown, primitive_calls=unknown)
+        return replace(profile, nodes=nodes, run=replace(run, totals={}))
+    return profile
 
 
 def _parse(entry: Any) -> tuple[Figures, dict[Key, Any]]:

@@ -21,8 +21,10 @@ MAX_LINE_LENGTH = 16 * MEGABYTE
 MAX_DEPTH = 10_000
 MAX_MODULE_DEPTH = 500  # in a trace
 MAX_EVENTS = 200_000_000  # in a trace
-MAX_EVENTS_BEFORE_WORK = 250_000  # before a trace's first call or device activity
-MAX_REPAIRS_BEFORE_WORK = 10_000
+# What a trace may hold that is no call or device activity: at first, and then for each of those.
+MAX_IDLE_EVENTS, IDLE_EVENTS_PER_CALL = 250_000, 1_000
+MAX_IDLE_BYTES, IDLE_BYTES_PER_CALL = 32 * MEGABYTE, MEGABYTE
+MAX_IDLE_REPAIRS = 10_000  # and IDLE_EVENTS_PER_CALL for each
 MAX_EVENT_BYTES = 16 * MEGABYTE  # one event of a trace, or the metadata around them
 MAX_THREADS = 10_000  # in a trace, with the device's streams
 MAX_PROFILES = 1_000  # in one text

@@ -16,6 +16,10 @@ from hotstep.model.run import Run
 _NANOSECONDS = {"nanoseconds": 1, "microseconds": 1e3, "milliseconds": 1e6, "seconds": 1e9}
 _SIGNS = re.compile(r'speedscope\.app/file-format|"profiles"\s*:\s*\[|"shared"\s*:\s*\{\s*"frames"')
 _MAX_LISTS = 10_000_000
+# pyinstrument's stand-ins for time that is in no callee. They are no functions.
+_SELF = "[self]"
+_MARKERS = ("[await]", "[out-of-context]", "[root]")
+_THREAD_FILE = "<thread>"
 _REMEDY = "export it again"
 
 _Index = Annotated[int, msgspec.Meta(ge=0)]
@@ -87,17 +91,24 @@ def _profile(file: _File, threads: list[_Thread]) -> Profile:
         notes.append("What is shown as samples is bytes.")
     exporter = file.exporter or ""
     # pyinstrument draws its samples as events, so there an opening is no call.
-    count_calls = "pyinstrument" not in exporter and all(t.type == "evented" for t in threads)
+    selves = {index for index, frame in enumerate(file.shared.frames) if frame.name == _SELF}
+    from_pyinstrument = "pyinstrument" in exporter or bool(selves)
+    count_calls = not from_pyinstrument and all(t.type == "evented" for t in threads)
     for thread in threads:
+        if "pyinstrument" in exporter:
+            thread.name = ""  # it is the file's title
         if thread.type == "sampled":
-            _add_samples(tree, thread, measure)
-        elif left_open := _add_events(tree, thread, measure, count_calls):
+            _add_samples(tree, thread, measure, selves)
+        elif left_open := _add_events(tree, thread, measure, selves, count_calls):
             notes.append(f"Frames that never closed end with their thread: {left_open}.")
     if count_calls:
         notes.append("Calls count a frame's openings; a sampling profiler misses short calls.")
     # py-spy gives the line that was executing. Others give the line of the `def`.
     executing = exporter.startswith("py-spy")
-    notes += [NAMESAKES_NOTE] * executing
+    if executing:
+        notes.append(NAMESAKES_NOTE)
+    if any(frame.name in _MARKERS[:2] for frame in file.shared.frames):
+        notes.append("Time spent in `await` is in the self time of the function that waited.")
 
     def describe(key: int | str) -> Site:
         if isinstance(key, str):
@@ -105,6 +116,10 @@ def _profile(file: _File, threads: list[_Thread]) -> Profile:
         if key >= len(file.shared.frames):
             raise ValueError(f"frame {key} is not among its frames")
         frame = file.shared.frames[key]
+        if frame.name in _MARKERS:
+            return Site(Frame(Kind.GROUP, frame.name))
+        if frame.file == _THREAD_FILE:
+            return Site(Frame(Kind.THREAD, frame.name))
         line = max(frame.line or 0, 0)
         if executing:
             return Site(function_frame(frame.name, frame.file or ""), line)
@@ -113,7 +128,9 @@ def _profile(file: _File, threads: list[_Thread]) -> Profile:
     return tree.build(describe, Run("speedscope file", title=file.name or ""), notes=notes)
 
 
-def _add_samples(tree: StackTree[int | str], thread: _Thread, measure: str) -> None:
+def _add_samples(
+    tree: StackTree[int | str], thread: _Thread, measure: str, selves: set[int]
+) -> None:
     if len(thread.samples) != len(thread.weights):
         raise ValueError(f"{thread.name!r} has not as many weights as samples")
     weights: dict[bytes, float] = {}
@@ -122,11 +139,14 @@ def _add_samples(tree: StackTree[int | str], thread: _Thread, measure: str) -> N
     decoder = msgspec.json.Decoder(list[_Index])
     for sample, weight in weights.items():
         limits.require_at_most(sample.count(b","), limits.MAX_DEPTH, "frames in one stack")
-        entry = tree.stack([*decoder.decode(sample)], _root(tree, thread))
+        frames = decoder.decode(sample)
+        entry = tree.stack([f for f in frames if f not in selves], _root(tree, thread))
         tree.add(entry, measure, weight * _NANOSECONDS.get(thread.unit, 1))
 
 
-def _add_events(tree: StackTree[int | str], thread: _Thread, measure: str, calls: bool) -> int:
+def _add_events(
+    tree: StackTree[int | str], thread: _Thread, measure: str, selves: set[int], calls: bool
+) -> int:
     """Returns the number of frames that were left open."""
     scale = _NANOSECONDS.get(thread.unit, 1)
     running: list[tuple[int, int]] = []  # frame, entry
@@ -138,10 +158,11 @@ def _add_events(tree: StackTree[int | str], thread: _Thread, measure: str, calls
             tree.add(running[-1][1], measure, (event.at - now) * scale)
         now = event.at
         if event.type == "O":
-            entry = tree.child(running[-1][1] if running else _root(tree, thread), event.frame)
+            caller = running[-1][1] if running else _root(tree, thread)
+            entry = caller if event.frame in selves else tree.child(caller, event.frame)
             running.append((event.frame, entry))
             limits.require_at_most(len(running), limits.MAX_DEPTH, "frames in one stack")
-            if calls:
+            if calls and entry != caller:
                 tree.add(entry, "calls", 1)
         elif not running or running.pop()[0] != event.frame:
             raise ValueError(f"event {number} of {thread.name!r} closes a frame that is not open")

@@ -8,12 +8,18 @@ from hotstep.formats import limits
 from hotstep.model.builder import Builder
 from hotstep.model.frames import MAIN_PROCESS, Frame, Kind
 from hotstep.model.nodes import NONE
+from hotstep.model.notes import Note, Topic
 from hotstep.model.profile import Profile
 from hotstep.model.run import Run
+from hotstep.model.torch_names import ATEN_NAMESPACE
 
 SAMPLES_NOTE = "The source counts samples and states no unit of time, so there are no times."
 
-NAMESAKES_NOTE = "Functions of one name in one file, such as each class's __init__, are one row."
+NAMESAKES_NOTE = Note(
+    "Functions of one name in one file, such as each class's __init__, are one row.", Topic.TREE
+)
+
+BUILTIN_FILE = "<built-in>"  # as pyinstrument has it
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -27,9 +33,9 @@ class Site(NamedTuple):
 
 def function_frame(name: str, file: str = "", line: int = 0) -> Frame:
     """A frame from a source that does not say what kind it is."""
-    if not file and name.startswith(("<built-in ", "<method '")):
+    if file == BUILTIN_FILE or (not file and name.startswith(("<built-in ", "<method '"))):
         return Frame(Kind.BUILTIN, name)
-    if not file and name.startswith("aten::"):
+    if not file and name.startswith(ATEN_NAMESPACE):
         return Frame(Kind.OPERATOR, name)
     return Frame(Kind.PYTHON, name, file, line)
 

@@ -16,6 +16,7 @@ class Topic(StrEnum):
     DEVICE = "device"
     MEMORY = "memory"
     COMPILATION = "compilation"
+    OTHER_PROFILES = "other-profiles"  # the rest of a list too long for a screen
     SKIPPED_FILE = "skipped-file"  # a file in a folder was not read
 
 

@@ -12,12 +12,33 @@ BACKWARD_PREFIX = "autograd::engine::evaluate_function: "
 
 # Modules
 
+# How torch.profiler names a module's call in a stack, and the functions that it enters first.
+STACK_MODULE_PREFIX = "nn.Module: "
+MODULE_ENTRY_FUNCTIONS = ("forward", "_call_impl", "_wrapped_call_impl")
+
 # Operators
+
+ATEN_NAMESPACE = "aten::"
 
 # Devices
 
 # Parts of the names of runtime calls in which the host waits for the device.
 WAITING_RUNTIME_CALLS = ("Synchronize", "Memcpy")
+
+# Rows that CUPTI adds to torch's table for its own waits. They are numbered as launches are, so
+# torch gives them the device time of whichever operator has the same number.
+OVERHEAD_ROWS = (
+    *("Unrecognized", "Command Buffer Full", "Activity Buffer Request", "Lazy Function Loading"),
+    *("Runtime Triggered Module Loading", "Driver Compiler", "Buffer Flush"),
+)
+# Other rows to which that can happen, as a pattern. A user's label could have such a name too.
+RUNTIME_ROWS = r"(?:cuda|cu|hip)[A-Z]\w+|Unknown|Instrumentation|Resource"
+# How the names start of ranges that Kineto repeats on the device's timeline.
+RANGES_ON_DEVICE = (
+    *("ProfilerStep", "Optimizer.", "DistributedDataParallel.", "nccl:", "FSDP::", "[pl]"),
+)
+MEMCPY_PREFIX, MEMSET_PREFIX = "Memcpy", "Memset"
+TRITON_KERNEL_PREFIX = "triton_"
 
 # Collectives
 

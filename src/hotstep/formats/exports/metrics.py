@@ -9,6 +9,7 @@ from hotstep.errors import HotstepError
 from hotstep.model.frames import DEVICE_KINDS, Frame, Kind
 from hotstep.model.nodes import Measures
 from hotstep.model.profile import Profile
+from hotstep.model.torch_names import STACK_MODULE_PREFIX
 
 
 class Metric(NamedTuple):
@@ -45,7 +46,7 @@ def whole(values: NDArray[Any]) -> list[int]:
 
 def name_of(frame: Frame) -> str:
     """Viewers have no kinds, so a module says that it is one, as in torch.profiler's traces."""
-    return encodable(f"nn.Module: {frame.name}" if frame.kind == Kind.MODULE else frame.name)
+    return encodable(STACK_MODULE_PREFIX + frame.name if frame.kind == Kind.MODULE else frame.name)
 
 
 def encodable(text: str) -> str:

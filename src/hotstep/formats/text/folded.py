@@ -17,7 +17,9 @@ from hotstep.model.run import Run
 _NUMBER = re.compile(r"[0-9]{1,19}(?:\.[0-9]{1,20})?(?:e[-+]?[0-9]{1,2})?")
 # Prose and code have a space after a semicolon, and CSV has a number or nothing there.
 _NOT_FRAMES = re.compile(r";(?:[\s;]|[-+]?[0-9][0-9.,:-]*+(?:;|$))| [-+*/]?=$")
-_TORCH_FRAME = re.compile(r"\([0-9]+\):_|^<built-in_|^nn\.Module:_")
+_TORCH_FRAME = re.compile(
+    rf"\([0-9]+\):_|^<built-in_|^{re.escape(torch_stacks.EXPORTED_MODULE_PREFIX)}"
+)
 _THREAD = re.compile(r"thread \((?:0x)?[0-9A-Fa-f]+\)")
 _PROCESS = re.compile(r"process [0-9]+:")
 _NO_FRAME = "(unknown)"
@@ -103,7 +105,8 @@ def _from_sampler(weights: dict[str, float], notes: list[str]) -> Profile:
     tree = StackTree[str]()
     for stack, weight in weights.items():
         tree.add(tree.stack(stack.split(";", limits.MAX_DEPTH)), "stack_samples", weight)
-    notes += [NAMESAKES_NOTE] * any(stack.endswith(")") for stack in weights)
+    if any(stack.endswith(")") for stack in weights):
+        notes.append(NAMESAKES_NOTE)
     return tree.build(_site, Run("file of folded stacks"), notes=[*notes, SAMPLES_NOTE])
 
 

@@ -23,10 +23,24 @@ _TOTALS = re.compile(
     r"(?<![0-9])([0-9]{1,15}) function calls (?:\(([0-9]{1,15}) primitive calls\) )?"
     rf"in ({_SECONDS}) (?:CPU )?seconds"
 )
+_SECTION = re.compile(r"Profile stats for: (.{1,1000})")
 _PREAMBLE_LINES = 6
 
 
 def find(page: Page) -> Iterator[Found]:
+    """Lightning prints a table for each of some eighty hooks, so those come longest first."""
+    sections = []
+    for is_section, found in islice(_tables(page), limits.MAX_PROFILES + 1):
+        if is_section:
+            sections.append(found)
+        else:
+            yield found
+    by_time = sorted(sections, key=lambda each: -(each.profile.run.wall_ns or 0))
+    for place, section in zip(sections, by_time, strict=True):
+        yield Found(place.position, section.profile)
+
+
+def _tables(page: Page) -> Iterator[tuple[bool, Found]]:
     floor = 0
     for line in page.anchors("ncalls"):
         text = squeezed(line.text)
@@ -36,7 +50,8 @@ def find(page: Page) -> Iterator[Found]:
             walk = table.add_rows(line.end)
             if table.rows:
                 preamble = Line(line.position, text[: heading.start()])
-                yield table.found(preamble, floor, walk.notes())
+                found = table.found(preamble, floor, walk.notes())
+                yield table.is_section, found
                 floor = walk.end
 
 
@@ -56,6 +71,7 @@ def find_without_heading(page: Page) -> Iterator[Found]:
 class _Table:
     def __init__(self, page: Page, margin: Margin) -> None:
         self.rows: list[tuple[Key, Figures]] = []
+        self.is_section = False  # of Lightning's report
         self._page = page
         self._margin = margin
 
@@ -107,11 +123,19 @@ class _Table:
                 calls, primitive = int(totals[1]), int(totals[2] or totals[1])
                 return Run(
                     "cProfile table",
-                    title=page.title(line.position, floor).removeprefix("Profile stats for: "),
+                    title=self._title(line, totals, floor),
                     wall_ns=_nanoseconds(totals[3]),
                     totals={"calls": calls, "primitive_calls": primitive},
                 )
         return Run("cProfile table")
+
+    def _title(self, line: Line, totals: re.Match[str], floor: int) -> str:
+        above = [each for each in self._page.lines_before(line.position, 1) if each[0] >= floor]
+        for text in [totals.string[: totals.start()], *(squeezed(each.text) for each in above)]:
+            if section := _SECTION.search(text):
+                self.is_section = True
+                return section[1].strip()
+        return self._page.title(line.position, floor)
 
 
 def _parse_row(text: str) -> tuple[Key, Figures] | None:

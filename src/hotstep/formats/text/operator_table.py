@@ -10,21 +10,22 @@ from hotstep.formats.text import torch_stacks
 from hotstep.formats.text.operator_columns import TIME, Layout, OperatorRow, nanoseconds
 from hotstep.formats.text.page import Found, Line, Margin, Page, is_rule, squeezed
 from hotstep.formats.text.rows import RowWalk
+from hotstep.model import torch_names
 from hotstep.model.builder import Builder
 from hotstep.model.frames import Kind, Phase
 from hotstep.model.nodes import MEASURE_COLUMNS, NONE
+from hotstep.model.notes import Note, Topic
 from hotstep.model.profile import Profile
 from hotstep.model.run import Run
-from hotstep.model.torch_names import BACKWARD_PREFIX
-from hotstep.model.units import counted
+from hotstep.model.units import counted, duration
 
 _HEADING = re.compile(
     r"(?<![\w.])Name (?=Overload Name |Self [A-Z]{2}|[A-Z]{2,20} (?:total|time|Mem)|# of Calls)"
 )
 _FOOTER = re.compile(rf"(?<!\S)(?:Self )?([A-Z][A-Z0-9]{{1,20}}) time total: ({TIME})(?!\S)")
 _ROW_LIKE = re.compile(r" -?[0-9]{1,12}\.[0-9]{2,3}(?:%|us|ms|s)(?: |$)")
-# Ranges that Kineto repeats on the device's timeline. Their time is that of the kernels in them.
-_ANNOTATIONS = ("ProfilerStep", "Optimizer.", "DistributedDataParallel.", "nccl:", "FSDP::", "[pl]")
+_COPIES = {torch_names.MEMCPY_PREFIX: Kind.MEMCPY, torch_names.MEMSET_PREFIX: Kind.MEMSET}
+_ROUNDING = 0.01  # of a sum of printed times
 _HOST_TIMES = ("self_ns", "cumulative_ns")
 _DEVICE_TIMES = ("device_ns", "device_cumulative_ns")
 
@@ -114,9 +115,10 @@ def _lost_digits(row: OperatorRow) -> bool:
 def _build(table: _Table, run: Run) -> Profile:
     measures = [name for name in table.layout.measures if name in MEASURE_COLUMNS]
     # A table does not tell calls from within an operator of the same name.
-    builder = Builder(measures + ["primitive_calls"] * ("calls" in measures))
+    builder = Builder([*measures, "primitive_calls"] if "calls" in measures else measures)
     thread = builder.thread()
     rows, notes = _without_annotations(table.rows, table.notes)
+    notes = [*notes, *_clear_repeated_device_time(rows, run.totals.get("device_ns", math.inf))]
     inner_first = torch_stacks.innermost_first(row.stack for row in rows) is not False
     placed = []
     for row in rows:
@@ -134,9 +136,9 @@ def _build(table: _Table, run: Run) -> Profile:
 
 def _place(builder: Builder, parent: int, row: OperatorRow, outermost_first: list[str]) -> int:
     if _is_device_row(row):
-        kinds = {"Memcpy": Kind.MEMCPY, "Memset": Kind.MEMSET}
+        kind = _COPIES.get(row.name[:6], Kind.KERNEL)
         group = builder.node(parent, builder.frame(Kind.GROUP, "device activities"))
-        return builder.node(group, builder.frame(kinds.get(row.name[:6], Kind.KERNEL), row.name))
+        return builder.node(group, builder.frame(kind, row.name))
     line = 0
     for site in map(torch_stacks.site_of, outermost_first):
         parent = builder.node(parent, builder.frame(*site.frame), line)
@@ -147,14 +149,14 @@ def _place(builder: Builder, parent: int, row: OperatorRow, outermost_first: lis
         builder.frame(Kind.OPERATOR, row.name),
         line,
         shapes=NONE if row.shapes is None else builder.shapes(row.shapes),
-        phase=Phase.BACKWARD if row.name.startswith(BACKWARD_PREFIX) else None,
+        phase=Phase.BACKWARD if row.name.startswith(torch_names.BACKWARD_PREFIX) else None,
     )
 
 
 def _is_device_row(row: OperatorRow) -> bool:
     host = [row.measures[name] for name in _HOST_TIMES if name in row.measures]
     if not host:
-        return row.name.startswith(("void ", "Memcpy ", "Memset ")) or "kernel" in row.name
+        return row.name.startswith(("void ", *_COPIES)) or "kernel" in row.name
     return not any(host) and any(row.measures.get(name, 0) > 0 for name in _DEVICE_TIMES)
 
 
@@ -165,23 +167,69 @@ def _without_annotations(
     kept, dropped = [], []
     for row in rows:
         # Inductor names a Triton kernel's launch on the host as it names the kernel.
-        repeated = row.name in on_host and not row.name.startswith("triton_")
-        if _is_device_row(row) and (repeated or row.name.startswith(_ANNOTATIONS)):
+        repeated = row.name in on_host and not row.name.startswith(torch_names.TRITON_KERNEL_PREFIX)
+        if _is_device_row(row) and (repeated or row.name.startswith(torch_names.RANGES_ON_DEVICE)):
             dropped.append(row.name)
         else:
             kept.append(row)
     if dropped:
         names = ", ".join(list(dict.fromkeys(dropped))[:5])
-        notes = [
-            *notes,
-            f"Left out the device's copy of a labelled range, which is no work: {names}.",
-        ]
+        note = f"Left out the device's copy of a labelled range, which is no work: {names}."
+        notes = [*notes, Note(note, Topic.DEVICE)]
     return kept, notes
 
 
+def _clear_repeated_device_time(rows: list[OperatorRow], footer_ns: float) -> list[str]:
+    """Takes device time off the rows that launch no kernel. Returns the note."""
+    on_host = [row for row in rows if not _is_device_row(row)]
+    exceeds = _shown_ns(on_host, "device_ns") > (1 + _ROUNDING) * footer_ns
+    repeating = [
+        row
+        for row in on_host
+        if row.name in torch_names.OVERHEAD_ROWS
+        or (exceeds and re.fullmatch(torch_names.RUNTIME_ROWS, row.name))
+    ]
+    if not (repeated_ns := _shown_ns(repeating, "device_ns")):
+        return []
+    names = dict.fromkeys(row.name for row in repeating if row.measures["device_ns"] > 0)
+    for row in repeating:
+        row.measures |= dict.fromkeys(_DEVICE_TIMES, 0)
+    for row in on_host:
+        if row.measures.get("device_cumulative_ns", 0) > (1 + _ROUNDING) * footer_ns:
+            row.measures["device_cumulative_ns"] = math.nan
+    return [
+        f"Left out {duration(repeated_ns)} of device time that torch counted a second time, under"
+        f" {', '.join(list(names)[:5])}. Operators' device totals may still include it, and those"
+        " that exceed the footer's are not shown."
+    ]
+
+
+def _shown_ns(rows: list[OperatorRow], measure: str) -> float:
+    return sum(value for row in rows if (value := row.measures.get(measure, 0)) > 0)
+
+
+def _against_footers(rows: list[OperatorRow], totals: dict[str, int]) -> Iterator[str]:
+    """Whether the times that are shown, and so none below zero, add up to what torch printed."""
+    on_host = [row for row in rows if not _is_device_row(row)]
+    kernels = [row for row in rows if _is_device_row(row)]
+    for part, measure, noun, what in (
+        (on_host, "self_ns", "rows", "self CPU time"),
+        (on_host, "device_ns", "operators", "device time"),
+        (kernels, "device_ns", "kernels", "device time"),
+    ):
+        shown_ns, footer_ns = _shown_ns(part, measure), totals.get(measure)
+        if not footer_ns or not any(measure in row.measures for row in part):
+            continue
+        if shown_ns > (1 + _ROUNDING) * footer_ns:
+            yield (
+                f"The {noun} add up to {duration(shown_ns)} of {what}, and so exceed the footer's"
+                f" {duration(footer_ns)}: torch counted some of it twice."
+            )
+        elif shown_ns < (1 - _ROUNDING) * footer_ns and (measure == "self_ns" or part is kernels):
+            yield f"The table is partial: its {noun} hold {shown_ns / footer_ns:.0%} of the {what}."
+
+
 def _caveats(rows: list[OperatorRow], nodes: list[int], run: Run) -> list[str]:
-    own = sum(row.measures.get("self_ns", math.nan) for row in rows)
-    whole = run.totals.get("self_ns", 0)
     amounts = {
         "Rows that repeat a name and were added up": sum(
             n for n in Counter(nodes).values() if n > 1
@@ -193,11 +241,11 @@ def _caveats(rows: list[OperatorRow], nodes: list[int], run: Run) -> list[str]:
         "Rows whose last shapes torch cut off": sum(row.shapes_cut for row in rows),
     }
     notes = [f"{what}: {amount:,}." for what, amount in amounts.items() if amount]
-    if own < 0.99 * whole:
-        notes.append(f"The table is partial: its rows hold {own / whole:.0%} of the self CPU time.")
+    notes += _against_footers(rows, run.totals)
     if kernels := sum(map(_is_device_row, rows)):
-        notes.append(
+        note = (
             f"Device activities ({counted(kernels, 'row')}) are in the kernels view; "
             "the operators that launched them include their time."
         )
+        notes.append(Note(note, Topic.DEVICE))
     return notes

@@ -6,21 +6,22 @@ from itertools import pairwise
 
 from hotstep.formats.stack_tree import Site
 from hotstep.model.frames import Frame, Kind
+from hotstep.model.torch_names import MODULE_ENTRY_FUNCTIONS, STACK_MODULE_PREFIX
 
-MODULE_PREFIX = "nn.Module: "
 _PYTHON = re.compile(r"\(([0-9]{1,9})\): ")
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+>$")
-_ENTRY_POINTS = (": forward", ": _call_impl", ": _wrapped_call_impl")
+_ENTRY_POINTS = tuple(f": {name}" for name in MODULE_ENTRY_FUNCTIONS)
+EXPORTED_MODULE_PREFIX = STACK_MODULE_PREFIX.replace(" ", "_")
 
 
 def is_entry(text: str) -> bool:
-    return text.startswith(("<built-in ", MODULE_PREFIX, "...")) or bool(_PYTHON.search(text))
+    return text.startswith(("<built-in ", STACK_MODULE_PREFIX, "...")) or bool(_PYTHON.search(text))
 
 
 def site_of(text: str) -> Site:
     if place := _PYTHON.search(text):
         return Site(Frame(Kind.PYTHON, text[place.end() :], text[: place.start()]), int(place[1]))
-    if text.startswith(MODULE_PREFIX):
+    if text.startswith(STACK_MODULE_PREFIX):
         # No module of ours: the entry has no path, and backward time is filed under it too.
         return Site(Frame(Kind.GROUP, text))
     return Site(Frame(Kind.BUILTIN, _ADDRESS.sub(">", text)))
@@ -35,7 +36,7 @@ def with_spaces(text: str) -> str:
         return f"<built-in {built_in[1]} {built_in[2]}>"
     if text.startswith("<frozen_"):
         text = text.replace("_", " ", 1)
-    return text.replace("):_", "): ", 1).replace("nn.Module:_", MODULE_PREFIX, 1)
+    return text.replace("):_", "): ", 1).replace(EXPORTED_MODULE_PREFIX, STACK_MODULE_PREFIX, 1)
 
 
 def innermost_first(stacks: Iterable[list[str]]) -> bool | None:
@@ -51,6 +52,6 @@ def _signs_of_outermost_first(stack: list[str]) -> int:
         return 0
     signs = stack[0].endswith(": <module>") + stack[-1].startswith("<built-in ")
     return signs + sum(
-        outer.startswith(MODULE_PREFIX) and inner.endswith(_ENTRY_POINTS)
+        outer.startswith(STACK_MODULE_PREFIX) and inner.endswith(_ENTRY_POINTS)
         for outer, inner in pairwise(stack)
     )

@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -104,12 +103,6 @@ def read_events_if_any(source: Source) -> Events | None:
             raise
         except ValueError as error:
             raise scanner.error(f"in the events from here on, {error}") from None
-        if not columns.has_work():
-            what = "before its first call"
-            limits.require_at_most(columns.count, limits.MAX_EVENTS_BEFORE_WORK, f"events {what}")
-            limits.require_at_most(
-                scanner.repaired, limits.MAX_REPAIRS_BEFORE_WORK, f"invalid events {what}"
-            )
     events = columns.finish(scanner.metadata)
     if events is None:
         if scanner.cut_short:
@@ -137,15 +130,7 @@ class _Columns:
         self._stacks = _Numbering({"": 0})
         self._thread_names: dict[tuple[str, str], str] = {}
         self._pieces: dict[str, list[NDArray[Any]]] = {}
-        self.count = self._endless = self._names_seen = 0
-
-    def has_work(self) -> bool:
-        """Whether any event so far is a call or a device's activity."""
-        for category, name in islice(self._names, self._names_seen, None):
-            if frame_of(category or "", name or "") is not None:
-                return True
-            self._names_seen += 1
-        return False
+        self.count = self._endless = 0
 
     def add(self, batch: list[Event]) -> None:
         self.count += len(batch)

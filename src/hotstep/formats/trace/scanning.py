@@ -13,7 +13,9 @@ from msgspec import Raw, field
 from hotstep.errors import HotstepError
 from hotstep.formats import limits
 from hotstep.formats.source import Source
+from hotstep.formats.trace.names import frame_of
 from hotstep.formats.trace.repairs import repair
+from hotstep.model.units import counted
 
 _NOTHING = Raw(b"")
 
@@ -52,6 +54,7 @@ class _Phase(msgspec.Struct):
 _decode_list = msgspec.json.Decoder(list[Event], strict=False).decode
 _decode_one = msgspec.json.Decoder(Event, strict=False).decode
 _decode_phase = msgspec.json.Decoder(_Phase).decode
+_decode_raw = msgspec.json.Decoder(Raw).decode
 _UNDECODABLE = (ValueError, msgspec.DecodeError, RecursionError)
 
 _OPENING = re.compile(rb'"traceEvents"\s*:\s*\[')
@@ -60,8 +63,11 @@ _END = re.compile(rb"\}(?=\s*+(?:,\s*+)?(?:[{\]]|\Z))")
 _FILLER = re.compile(rb"[\s,]*")
 _PHASE_KEY = re.compile(rb'"ph"\s*:')
 _CLOSED = re.compile(rb'\}\s*+\]\s*+(?:\}\s*+)?\Z|"traceName"')
+_FAULT_PLACE = re.compile(r"\(byte (\d+)\)")
+_LONGEST_LITERAL = len("-Infinity")
 _LAST_STRETCH = 1 << 13
 _ENDS_TRIED = 4
+_CHECKED_EVERY = 1000  # events that are decoded one by one
 _LONGEST_REPAIRED = limits.MEGABYTE
 
 
@@ -76,6 +82,7 @@ class Scanner:
         self._source = source
         self._offset = 0  # of the first byte that is not decoded yet
         self._closed = False
+        self._events = self._calls = 0
 
     def error(self, cause: str, beyond: int = 0) -> HotstepError:
         remedy = "export the trace again, or mend it there"
@@ -93,13 +100,36 @@ class Scanner:
                 yield events
                 pending = pending[used:]
                 self._offset += used
+                self._require_work()
+                if not self._closed and pending[:1] not in (b"", b"{", b"\0"):
+                    raise self.error("the event here cannot be read (it is not an object)")
             if len(pending) > limits.MAX_EVENT_BYTES:
                 self._refuse_if_damaged(pending)
                 what = "bytes in one event, or after the last"
                 limits.require_at_most(len(pending), limits.MAX_EVENT_BYTES, what)
         self._refuse_if_damaged(pending)
         self.cut_short = not self._closed
+        if self._closed and (second := _OPENING.search(pending)):
+            raise self.error("a second trace starts here", second.start())
         self.metadata += pending if self._closed else b""
+
+    def _count(self, events: list[Event]) -> None:
+        self._events += len(events)
+        if self._calls * limits.IDLE_EVENTS_PER_CALL < limits.MAX_EVENTS:  # more changes nothing
+            self._calls += sum(map(_is_call, events))
+
+    def _require_work(self) -> None:
+        """Junk that decodes would otherwise be read to its end, which can take hours."""
+        earned = self._calls * limits.IDLE_EVENTS_PER_CALL
+        most_bytes = limits.MAX_IDLE_BYTES + self._calls * limits.IDLE_BYTES_PER_CALL
+        for amount, limit, what in (
+            (self._events - self._calls, limits.MAX_IDLE_EVENTS + earned, "other events"),
+            (self.repaired, limits.MAX_IDLE_REPAIRS + earned, "invalid events"),
+            (self._offset, most_bytes, "bytes"),
+        ):
+            if amount > limit:
+                calls = counted(self._calls, "call")
+                raise self.error(f"the trace has {calls} among more than {limit:,} {what}")
 
     def _after_opening(self, chunks: Iterator[bytes]) -> bytes:
         head = b""
@@ -121,9 +151,11 @@ class Scanner:
         first, last = _skip_filler(data, 0), gaps[-1]
         try:
             listed = b"".join((b"[", memoryview(data)[first : last.start() + 1], b"]"))
-            return _decode_list(listed), last.end() - 1
+            events = _decode_list(listed)
         except _UNDECODABLE:
             return [], 0
+        self._count(events)
+        return events, last.end() - 1
 
     def _one_by_one(self, data: bytes) -> tuple[list[Event], int]:
         """Stops at the end of the list, or at an event that is incomplete or beyond repair."""
@@ -132,6 +164,9 @@ class Scanner:
         text = data.decode("latin-1")
         while data[at : at + 1] == b"{" and (found := self._event_at(data, text, at)):
             events.append(found[0])
+            self._count(events[-1:])
+            if len(events) % _CHECKED_EVERY == 0:
+                self._require_work()
             at = _skip_filler(data, found[1])
         self._closed = data[at : at + 1] == b"]"
         return events, at + self._closed
@@ -150,8 +185,11 @@ class Scanner:
         return None
 
     def _refuse_if_damaged(self, rest: bytes) -> None:
-        """What is left is a cut tail only if nothing follows the event that would not decode."""
-        if self._closed or not (len(_PHASE_KEY.findall(rest)) > 1 or _CLOSED.search(rest)):
+        """What is left is a cut tail only if it starts an event, and nothing follows that."""
+        if self._closed:
+            return
+        is_followed = len(list(islice(_PHASE_KEY.finditer(rest), 2))) > 1 or _CLOSED.search(rest)
+        if not is_followed and _is_cut(rest):
             return
         end = _END.search(rest)
         cause = "it is not an object"
@@ -165,6 +203,27 @@ class Scanner:
 def _skip_filler(data: bytes, at: int) -> int:
     filler = _FILLER.match(data, at)
     return filler.end() if filler else at
+
+
+def _is_call(event: Event) -> bool:
+    return event.ph == "X" and frame_of(event.cat or "", event.name or "") is not None
+
+
+def _is_cut(rest: bytes) -> bool:
+    rest = rest.rstrip(b"\0 \t\r\n")  # a crash can leave zeros where the end was to be
+    if _is_unfinished(rest):
+        return True
+    return len(rest) <= _LONGEST_REPAIRED and _is_unfinished(repair(rest)[0])
+
+
+def _is_unfinished(piece: bytes) -> bool:
+    """Whether it is valid as far as it goes, but for a last word such as half of NaN."""
+    try:
+        _decode_raw(piece)
+    except _UNDECODABLE as error:
+        fault = _FAULT_PLACE.search(str(error))
+        return not fault or len(piece) - int(fault[1]) < _LONGEST_LITERAL
+    return False
 
 
 def _possible_ends(data: bytes, text: str, start: int) -> Iterator[int]:
