@@ -1,6 +1,7 @@
 """Real traces, against totals that a separate script summed and figures that others published."""
 
 import json
+from dataclasses import astuple
 from functools import cache
 
 import pytest
@@ -56,7 +57,7 @@ def test_share_of_kernel_time_with_a_launch(name):
 def test_published_timelines(name, figures):
     device = load(name).data.device
     assert device.busy_ns == pytest.approx(figures["busy_time"] * 1000, abs=100)
-    assert device.idle_ns == pytest.approx(figures["idle_time"] * 1000, abs=100)
+    assert device.idle_between_kernels_ns == pytest.approx(figures["idle_time"] * 1000, abs=100)
     assert device.exposed_communication_ns == figures["exposed_comm_time"] * 1000
 
 
@@ -66,6 +67,28 @@ def test_tracelens_operator_tables(name, figures):
     for figure in figures:
         row = rows[figure["name"]]
         assert row["device_self_ns"] == pytest.approx(figure["direct_kernel_us"] * 1000, abs=100)
+
+
+@pytest.mark.parametrize("name", [n for n in TRACES if EXPECTED[n]["device_busy_ns"]])
+def test_busy_and_idle_time_add_up_to_the_loop(name):
+    data = load(name).data
+    steps, nodes = data.steps, data.nodes
+    loop_ns = (steps.wall_ns + steps.between_ns)[steps.warmup == 0].sum() or data.run.wall_ns
+    assert nodes.device_busy_ns.sum() + nodes.device_idle_ns.sum() == loop_ns
+    assert (nodes.device_busy_ns <= nodes.device_ns).all()
+    if data.run.accounting:
+        assert sum(astuple(data.run.accounting)) == data.run.wall_ns
+
+
+def test_a_long_step_with_one_tiny_kernel_is_idle():
+    data = load("traces/hta_a100_triton_driver_launch.json.gz").data
+    assert data.device.idle_ns == data.steps.wall_ns[0] - 1760 > 13e9
+
+
+def test_steps_of_a_host_that_runs_ahead_last_as_long_as_their_kernels():
+    data = load("traces/hta_v100_ddp_ns_resolution.json.gz").data  # the host's first took 35 ms
+    assert (data.steps.wall_ns >= data.device_samples.sum(axis=1)).all()
+    assert data.steps.wall_ns[1:] == pytest.approx(95.6e6, rel=0.01)
 
 
 def test_nanosecond_times_invent_no_overlaps():

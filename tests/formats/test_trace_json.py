@@ -61,7 +61,7 @@ def test_times_are_exact_nanoseconds(base):
     events = [kernel("k", "A", 0.002, 1), kernel("k", "B", 0.001, 2)]
     spelled = text(events).replace('"A"', f"{base}.001").replace('"B"', f"{base + 1}.01")
     device = opened(spelled).data.device
-    assert (device.busy_ns, device.idle_ns) == (3, 1007)
+    assert (device.busy_ns, device.idle_between_kernels_ns) == (3, 1007)
 
 
 @pytest.mark.parametrize(

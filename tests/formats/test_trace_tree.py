@@ -118,7 +118,7 @@ def test_kernels_join_their_launches_and_the_rest_get_a_row():
     rows = by(profile.ops(), "device_self_ns", "device_total_ns")
     assert (rows["aten::linear"], rows["aten::mm"]) == ((0, 40_000), (40_000, 40_000))
     assert [ns for name, (ns, _) in rows.items() if "launch" in name] == [75_000]
-    assert profile.data.device == Device(85_000, 20_000, 30_000)
+    assert profile.data.device == Device(85_000, 120_000, 30_000, 20_000)
     columns = read_events(Source.of(text(events).encode()))
     assert join_launches(columns, nest(columns)).record_function_id.tolist() == [71, 71, -1, -1, -1]
 

@@ -28,10 +28,28 @@ def _from_1(profile: dict[str, Any], columns: Columns) -> None:
             unmeasured = f"{name}/unmeasured"
             columns[unmeasured] = np.full(len(columns[table[known]]), np.nan)
             profile[name] = {field.name: unmeasured for field in fields(kind)} | table
+    if device := profile.get("device"):
+        device["idle_between_kernels_ns"] = device["idle_ns"]
+        device["idle_ns"] = max(
+            device["idle_ns"], _covered_ns(profile, columns) - device["busy_ns"]
+        )
     profile["note_topics"] = [
         next((topic for words, topic in _TOPICS_IN_1.items() if words in note), Topic.GENERAL)
         for note in profile.get("notes", [])
     ]
+
+
+def _covered_ns(profile: dict[str, Any], columns: Columns) -> int:
+    """How long the steps took that device time covers. Version 1 left out their idle ends."""
+    run, steps = profile["run"], profile.get("steps")
+    if not steps or not len(wall_ns := np.nan_to_num(columns[steps["wall_ns"]])):
+        return 0
+    ranks = max(len(profile.get("ranks", ())), 1)
+    steady = columns[steps["warmup"]] == 0
+    if run.get("device_steps") and steady.any():
+        mean_ns = wall_ns[steady].sum() / columns[steps["count"]][steady].sum()
+        return int(mean_ns * run["device_steps"] * ranks)
+    return int(wall_ns.sum() * ranks)
 
 
 # UPGRADES[n] changes version n's profile and columns, in place, into those of version n + 1.

@@ -52,9 +52,9 @@ def _check_steps(profile: Profile) -> None:
         shape = (len(steps), len(PHASE_COLUMNS)) if field.name == "overhead_ns" else (len(steps),)
         _require(column.shape == shape and _is_measure(column), f"steps' {field.name} is damaged")
     _require(bool((steps.count >= 1).all()), "an entry holds no step")
-    samples = profile.step_samples
-    _require(samples.ndim == 2 and _is_measure(samples), "step samples are damaged")
-    _require(not len(samples) or samples.shape[1] == size, "step samples do not fit the tree")
+    for samples in (profile.step_samples, profile.device_samples):
+        _require(samples.ndim == 2 and _is_measure(samples), "step samples are damaged")
+        _require(not len(samples) or samples.shape[1] == size, "step samples do not fit the tree")
     for timeline in profile.timelines:
         times = timeline.start_ns, timeline.duration_ns
         _require(_within(timeline.node, 0, size), "a timeline's call has no node")

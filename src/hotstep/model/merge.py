@@ -71,6 +71,7 @@ def merge(profiles: Iterable[Profile]) -> Profile:
         run=run,
         steps=_mean_steps([part.steps for part in parts], weights),
         step_samples=merged.step_samples[:_SAMPLES_KEPT],
+        device_samples=merged.device_samples[:_SAMPLES_KEPT],
         device=_summed_device(parts, weights),
         ranks=[pooled(by_rank[rank]) for rank in sorted(by_rank, key=lambda r: (r is None, r))],
         thread_stacks=[*merged.thread_stacks, *(s for p in early for s in named_stacks(p))],
@@ -143,6 +144,7 @@ def join_windows(windows: Sequence[Profile]) -> Profile:
         run=replace(merged.run, **sums, finished=runs[-1].finished),
         steps=_joined_steps([window.steps for window in windows]),
         step_samples=_joined_samples(merged.step_samples, windows),
+        device_samples=merged.device_samples[-_SAMPLES_KEPT:],
         device=_summed_device([p for p in total.parts if p.device], [1] * len(windows)),
         thread_stacks=windows[-1].thread_stacks,
         compilations=[compilation for window in windows for compilation in window.compilations],
@@ -167,7 +169,9 @@ def _summed_device(parts: list[Part], weights: Sequence[float]) -> Device | None
     times = [astuple(part.device) for part in parts if part.device]
     if not parts or len(times) < len(parts):
         return None
-    return Device(*(round(ns) for ns in np.array(weights[: len(times)]) @ np.array(times)))
+    *sums, between = np.array(weights[: len(times)]) @ np.array(times, np.float64)
+    busy, idle, exposed = map(round, sums)
+    return Device(busy, idle, exposed, None if np.isnan(between) else round(between))
 
 
 def _mean_steps(all_steps: list[Steps], weights: list[float]) -> Steps:

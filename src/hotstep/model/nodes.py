@@ -42,6 +42,10 @@ class Nodes:
     overhead_ns: Measures  # the profiler's own cost
     device_ns: Measures  # on DEVICE_KINDS nodes; in a flat profile, on operators too
     device_cumulative_ns: Measures  # as cumulative_ns
+    # These two share out the device's time in the loop, each instant once. They are over
+    # Run.device_steps, or else Run.steady_steps, or else all that was recorded.
+    device_busy_ns: Measures  # on DEVICE_KINDS nodes; overlaps go to computation first, copies last
+    device_idle_ns: Measures  # on host nodes: it had nothing to run while it waited for this one
     steady_calls: Measures  # the part of calls that fell in Run.steady_steps
     steady_self_ns: Measures  # the same part of self_ns
     between_calls: Measures  # the part of calls that fell in the gap before one of those steps

@@ -13,6 +13,8 @@ class Topic(StrEnum):
     SAMPLES = "samples"
     OVERHEAD = "overhead"  # what hotstep cost, and took off
     TREE = "tree"  # calls that share a node
+    MODULES = "modules"  # how modules were named or nested
+    LINES = "lines"  # how well the running line is known
     DEVICE = "device"
     MEMORY = "memory"
     COMPILATION = "compilation"

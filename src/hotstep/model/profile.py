@@ -11,6 +11,8 @@ from hotstep.model.nodes import Indices, Mask, Measures, Nodes
 from hotstep.model.run import Compilation, Device, MemoryPeak, Module, Rank, Run, ThreadStack
 from hotstep.model.steps import PHASE_COLUMNS, Steps, Timeline
 
+SAMPLE_TABLES = ("step_samples", "device_samples")
+
 
 @dataclass(frozen=True, eq=False)
 class Profile:
@@ -24,6 +26,10 @@ class Profile:
     steps: Steps = field(default_factory=Steps.of)
     # Rows are a fair sample of the steady steps, columns are nodes, and values are self_ns.
     step_samples: NDArray[np.float32] = field(default_factory=lambda: np.empty((0, 0), np.float32))
+    # The same for device_ns: rows are steady steps that device time covers, each with its gap.
+    device_samples: NDArray[np.float32] = field(
+        default_factory=lambda: np.empty((0, 0), np.float32)
+    )
     timelines: list[Timeline] = field(default_factory=list)
     deepest: list[int] = field(default_factory=list)  # frames, outermost first, never folded
     sources: dict[str, dict[int, str]] = field(default_factory=dict)  # file, line, text

@@ -16,7 +16,7 @@ def without(profile: Profile, branches: Mask) -> Profile:
     place[:-1][kept] = np.arange(kept.sum())
     columns = {name: column[kept] for name, column in nodes.columns()}
     columns |= {name: place[columns[name]] for name in ("parent", "origin")}
-    samples = profile.step_samples
+    samples, device_samples = profile.step_samples, profile.device_samples
     gone = set(nodes.frame[~kept].tolist()) - set(nodes.frame[kept].tolist())
     stack_is_lost = bool(gone & set(profile.deepest))
     folds = stack_is_lost and columns["folded"].any()
@@ -25,6 +25,7 @@ def without(profile: Profile, branches: Mask) -> Profile:
         profile,
         nodes=Nodes(**columns),
         step_samples=samples[:, kept] if len(samples) else samples,
+        device_samples=device_samples[:, kept] if len(device_samples) else device_samples,
         timelines=[
             replace(
                 timeline,

@@ -7,6 +7,7 @@ from statistics import median
 
 import numpy as np
 
+from hotstep.model import torch_names
 from hotstep.model.frames import DEVICE_KINDS, MAIN_PROCESS, Frame, Kind, Phase
 from hotstep.model.nodes import NONE, Mask, Measures
 from hotstep.model.profile import Profile
@@ -18,12 +19,9 @@ LEAST_SHARE_OF_STEP = 0.1
 LEAST_NS = 500_000
 STANDARD_ERRORS = 3
 
-COMMUNICATION = re.compile("[nr]ccl", re.IGNORECASE)  # in the name of a kernel
-_COLLECTIVE_OPERATORS = ("c10d::", "_c10d_functional::", "c10d_functional::", "record_param_comms")
-_COLLECTIVE_FILES = ("distributed/distributed_c10d.py", "distributed/_functional_collectives.py")
-_DDP_FILE = "nn/parallel/distributed.py"
-_WORK_WAIT = re.compile(r"<.*(_distributed_c10d\b|\bwait\b.*(pybind11|PyCapsule)|method wait>).*")
-_DDP_WAIT = re.compile(r"broadcast_coalesced|_rebuild_buckets|_sync_module|_verify_param")
+COMMUNICATION = re.compile(torch_names.COMMUNICATION_KERNEL)
+_WORK_WAIT = re.compile(torch_names.WORK_WAIT)
+_DDP_WAIT = re.compile(torch_names.DDP_WAIT)
 
 
 def ranks_of(profile: Profile) -> list[Rank]:
@@ -45,10 +43,18 @@ def measure_rank(profile: Profile, waits: Measures | None = None) -> Rank:
     each = np.nan_to_num(self_ns) * own / max(count, 1)
     device_steps = max(run.device_steps or run.recorded_steps or 0, 1)
     on_device = profile.is_kind(*DEVICE_KINDS)
-    transfers = on_device & _of_frames(profile, [_is_transfer(f) for f in profile.frames])
+    transfers = on_device & _of_frames(profile, [is_transfer(f) for f in profile.frames])
     if profile.device and transfers.any():
-        waiting, waits = profile.device.exposed_communication_ns / device_steps, None
-    elif any(frame.name.startswith("nccl:") for frame in profile.frames) and waits is None:
+        waiting = nodes.device_busy_ns[transfers].sum() / (
+            run.device_steps or run.steady_steps or 1
+        )
+        if math.isnan(waiting):
+            waiting = profile.device.exposed_communication_ns / device_steps
+        waits = None
+    elif (
+        any(frame.name.startswith(torch_names.NCCL_LABEL) for frame in profile.frames)
+        and waits is None
+    ):
         waiting = math.nan  # the host only queues these, and the device was not recorded
     elif waits is not None:
         waiting = waits.mean()
@@ -128,7 +134,7 @@ def _blocked(profile: Profile) -> Mask:
         return blocked
     # DDP's reducer starts collectives from backward nodes, and waits after the last of those.
     engine = _of_frames(
-        profile, [f.kind == Kind.BUILTIN and "run_backward" in f.name for f in frames]
+        profile, [f.kind == Kind.BUILTIN and torch_names.RUN_BACKWARD in f.name for f in frames]
     )
     reducing = nodes.nearest(engine)[blocked & (nodes.phase == Phase.BACKWARD)]
     blocked[reducing[reducing != NONE]] = True
@@ -137,16 +143,16 @@ def _blocked(profile: Profile) -> Mask:
 
 def _is_collective(frame: Frame) -> bool:
     if frame.kind == Kind.OPERATOR:
-        return frame.name.startswith(_COLLECTIVE_OPERATORS)
+        return frame.name.startswith(torch_names.COLLECTIVE_OPERATORS)
     if frame.kind == Kind.BUILTIN:
         return bool(_WORK_WAIT.fullmatch(frame.name) or _DDP_WAIT.search(frame.name))
     file = frame.file.replace("\\", "/")
-    return file.endswith(_COLLECTIVE_FILES) or (
-        file.endswith(_DDP_FILE) and bool(_DDP_WAIT.search(frame.name))
+    return file.endswith(torch_names.COLLECTIVE_FILES) or (
+        file.endswith(torch_names.DDP_FILE) and bool(_DDP_WAIT.search(frame.name))
     )
 
 
-def _is_transfer(frame: Frame) -> bool:
+def is_transfer(frame: Frame) -> bool:
     return frame.kind in DEVICE_KINDS and bool(COMMUNICATION.search(frame.name))
 
 
@@ -154,7 +160,8 @@ def _in_main_process(profile: Profile) -> Mask:
     roots = [frame.kind == Kind.PROCESS and frame.name != MAIN_PROCESS for frame in profile.frames]
     # A backend's own threads only mirror, as labels, the waiting of the thread that trains.
     mirrors = [
-        frame.kind == Kind.LABEL and frame.name.startswith("gloo:") for frame in profile.frames
+        frame.kind == Kind.LABEL and frame.name.startswith(torch_names.GLOO_LABEL)
+        for frame in profile.frames
     ]
     apart = _of_frames(profile, roots) | _of_frames(profile, mirrors)
     inside: Mask = profile.nodes.nearest(apart) == NONE

@@ -81,11 +81,12 @@ class Rank:
 
 @dataclass(frozen=True)
 class Device:
-    """The device's timeline, from its first activity to its last."""
+    """The device's timeline, with all streams together."""
 
     busy_ns: int
-    idle_ns: int
+    idle_ns: int  # over whole steps and the gaps between them; without steps, over the whole run
     exposed_communication_ns: int
+    idle_between_kernels_ns: int | None = None  # from its first activity to its last
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Steps, and the detail that is kept for a few of them."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
@@ -51,6 +51,24 @@ class Steps:
             "overhead_ns": np.zeros((size, len(PHASE_COLUMNS))),
         }
         return cls(**{name: np.array(v, np.float64) for name, v in (defaults | columns).items()})
+
+    def lasting(self, wall_ns: Measures, between_ns: Measures) -> "Steps":
+        """With the times that the steps took on a device, in place of the host's.
+
+        What the host ran ahead by is "other". A host that spent longer was waiting for the work
+        of earlier steps, and that comes off "other" first, then off each phase in proportion.
+        """
+        work = np.array([getattr(self, name) for name in PHASE_COLUMNS[1:]])
+        work = np.floor(work * np.minimum(wall_ns / np.maximum(work.sum(axis=0), 1), 1))
+        slowest_ns = np.rint(self.slowest_ns * wall_ns / np.maximum(self.wall_ns, 1))
+        return replace(
+            self,
+            wall_ns=wall_ns,
+            between_ns=between_ns,
+            slowest_ns=np.where(self.count == 1, wall_ns, slowest_ns),
+            other_ns=wall_ns - work.sum(axis=0),
+            **dict(zip(PHASE_COLUMNS[1:], work, strict=True)),
+        )
 
 
 @dataclass(frozen=True, eq=False)

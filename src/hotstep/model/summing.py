@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hotstep.model.nodes import MEASURE_COLUMNS, NONE, Indices, Measures, Nodes
-from hotstep.model.profile import Profile
+from hotstep.model.profile import SAMPLE_TABLES, Profile
 from hotstep.model.run import Compilation, Device, MemoryPeak, Run, ThreadStack
 from hotstep.model.steps import Steps, Timeline
 from hotstep.model.union import Union
@@ -42,7 +42,7 @@ class Sum:
         self._unmeasured_is_zero = unmeasured_is_zero
         self._union = Union()
         self._columns = SpooledTemporaryFile(_HELD_IN_MEMORY)  # noqa: SIM115
-        self._sample_rows: dict[int, int] = {}
+        self._sample_rows: dict[tuple[str, int], int] = {}
         self._flat = False
         self._deepest: list[int] = []
         self._sources: dict[str, dict[int, str]] = {}
@@ -60,13 +60,15 @@ class Sum:
     def add(self, profile: Profile, sample_block: int = NONE) -> None:
         """Step samples of one block are summed row by row, and blocks follow one another."""
         place, frames = self._union.add(profile)
-        nodes, samples = profile.nodes, profile.step_samples
+        nodes = profile.nodes
+        tables = {name: np.asarray(getattr(profile, name)) for name in SAMPLE_TABLES}
         measured = [name for name in MEASURE_COLUMNS if not np.isnan(getattr(nodes, name)).all()]
-        for array in (place, [getattr(nodes, name) for name in measured], samples):
+        columns = np.array([getattr(nodes, name) for name in measured])
+        for array in (place, columns, *tables.values()):
             np.save(self._columns, array, allow_pickle=False)
-        if sample_block != NONE:
-            rows = self._sample_rows.get(sample_block, len(samples))
-            self._sample_rows[sample_block] = min(rows, len(samples))
+        for name, samples in tables.items():
+            rows = self._sample_rows.get((name, sample_block), len(samples))
+            self._sample_rows[name, sample_block] = min(rows, len(samples))
         part = Part(
             profile.run, profile.steps, profile.device, profile.notes, measured, sample_block
         )
@@ -100,7 +102,8 @@ class Sum:
             Nodes(**keys, **measures),  # type: ignore[arg-type]
             modules,
             shapes,
-            step_samples=samples,
+            step_samples=samples["step_samples"],
+            device_samples=samples["device_samples"],
             timelines=[
                 replace(t, node=place[t.node], self_ns=self._spread(place, t.self_ns))
                 for t in timelines
@@ -116,19 +119,25 @@ class Sum:
 
     def _summed(
         self, weights: Sequence[float], blocks: int
-    ) -> tuple[dict[str, Measures], NDArray[np.float32]]:
+    ) -> tuple[dict[str, Measures], dict[str, NDArray[np.float32]]]:
         size = len(self._union)
         sums = {name: np.zeros(size) for name in MEASURE_COLUMNS}
-        edges = np.cumsum([0, *(self._sample_rows.get(block, 0) for block in range(blocks))])
-        samples = np.zeros((edges[-1], size), np.float32)
+        edges = {
+            name: np.cumsum([0, *(self._sample_rows.get((name, b), 0) for b in range(blocks))])
+            for name in SAMPLE_TABLES
+        }
+        samples = {name: np.zeros((edges[name][-1], size), np.float32) for name in SAMPLE_TABLES}
         self._columns.seek(0)
         for part, weight in zip(self.parts, weights, strict=True):
-            place, columns, rows = (np.load(self._columns, allow_pickle=False) for _ in range(3))
+            place, columns = (np.load(self._columns, allow_pickle=False) for _ in range(2))
             for name, column in zip(part.measured, columns, strict=True):
                 np.add.at(sums[name], place, column * weight)
-            if 0 <= (block := part.sample_block) < blocks:
-                for into, row in zip(samples[edges[block] : edges[block + 1]], rows, strict=False):
-                    np.add.at(into, place, row)
+            for name in SAMPLE_TABLES:
+                rows = np.load(self._columns, allow_pickle=False)
+                if 0 <= (block := part.sample_block) < blocks:
+                    first, beyond = edges[name][block : block + 2]
+                    for into, row in zip(samples[name][first:beyond], rows, strict=False):
+                        np.add.at(into, place, row)
         whole = {name: np.rint(column) for name, column in sums.items()}
         for name in _COUNTS:  # what happened in one repeat of three still happened
             whole[name][(whole[name] == 0) & (sums[name] > 0)] = 1

@@ -7,8 +7,25 @@ paths end. This module imports nothing, since it is loaded inside the program.
 # Autograd
 
 BACKWARD_PREFIX = "autograd::engine::evaluate_function: "
+RUN_BACKWARD = "run_backward"  # in the name of the built-in that enters the engine
+ACCUMULATE_GRAD = "::AccumulateGrad"
+COPY_SLICES = "::CopySlices"
+# Patterns. The first is of a node's name; the second, of what sets that apart from its operator's.
+NODE_NAME = r".*Backward\d*|torch::autograd::(AccumulateGrad|CopySlices|CppNode.*)"
+NODE_AFFIXES = r"^.*::|Backward\d*$|_"
+
+# torch.profiler
+
+PROFILER_STEP = "ProfilerStep#"
+ANY_PROFILER_STEP = "ProfilerStep*"  # as in torch's own tables
+TRACED_GC = "Python GC"
+LABEL_ENTRY = ("profiler.py", "__enter__")
 
 # Optimizers and loaders
+
+OPTIMIZER_STEP = "Optimizer.step#"
+OPTIMIZER_ZERO_GRAD = "Optimizer.zero_grad#"
+LOADER_NEXT = "enumerate(DataLoader)#"
 
 # Modules
 
@@ -19,6 +36,7 @@ MODULE_ENTRY_FUNCTIONS = ("forward", "_call_impl", "_wrapped_call_impl")
 # Operators
 
 ATEN_NAMESPACE = "aten::"
+TENSOR_BASE = "torch._C.TensorBase"
 
 # Devices
 
@@ -42,4 +60,17 @@ TRITON_KERNEL_PREFIX = "triton_"
 
 # Collectives
 
+COMMUNICATION_KERNEL = "(?i)[nr]ccl"  # a pattern
+GLOO_LABEL, NCCL_LABEL = "gloo:", "nccl:"
+COLLECTIVE_OPERATORS = ("c10d::", "_c10d_functional::", "c10d_functional::", "record_param_comms")
+COLLECTIVE_FILES = ("distributed/distributed_c10d.py", "distributed/_functional_collectives.py")
+DDP_FILE = "nn/parallel/distributed.py"
+# Patterns of the built-ins and functions in which a rank waits for the others.
+WORK_WAIT = r"<.*(_distributed_c10d\b|\bwait\b.*(pybind11|PyCapsule)|method wait>).*"
+DDP_WAIT = r"broadcast_coalesced|_rebuild_buckets|_sync_module|_verify_param"
+
 # torch.compile and TorchScript
+
+CONVERT_FRAME_FILE = "torch/_dynamo/convert_frame.py"
+COMPILING_LABELS = ("(dynamo_timed)", "compile_inner")  # parts of their names
+SCRIPTED_BACKWARD = "DifferentiableGraphBackward"

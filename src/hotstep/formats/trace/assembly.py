@@ -7,21 +7,25 @@ import numpy as np
 from hotstep.formats.trace.backward import link_backward
 from hotstep.formats.trace.call_stacks import with_call_stacks
 from hotstep.formats.trace.calls import Calls
-from hotstep.formats.trace.device import join_launches, timeline
+from hotstep.formats.trace.device import join_launches
 from hotstep.formats.trace.events import Events
 from hotstep.formats.trace.metadata import describe_run
 from hotstep.formats.trace.nesting import nest
+from hotstep.formats.trace.occupancy import summarise
 from hotstep.formats.trace.phases import find_phases
-from hotstep.formats.trace.steps import divide_steps, find_windows, waits_for_gloo
+from hotstep.formats.trace.spans import Spans
+from hotstep.formats.trace.steps import account, divide_steps, find_windows, waits_for_gloo
 from hotstep.formats.trace.tree import NO_LAUNCH, build_tree
 from hotstep.model.frames import DEVICE_KINDS, Kind
 from hotstep.model.invariants import check
 from hotstep.model.nodes import NONE
+from hotstep.model.notes import Note, Topic
 from hotstep.model.profile import Profile
 from hotstep.model.ranks import measure_rank
+from hotstep.model.torch_names import CONVERT_FRAME_FILE
 from hotstep.model.units import counted, duration
 
-_SET_UP_FILES = ("<frozen importlib", "torch/_dynamo/convert_frame.py")
+_SET_UP_FILES = ("<frozen importlib", CONVERT_FRAME_FILE)
 
 
 def build_profile(events: Events) -> Profile:
@@ -29,11 +33,16 @@ def build_profile(events: Events) -> Profile:
     graph = link_backward(events, calls)
     phase = find_phases(calls, graph.records)
     windows = find_windows(events, calls, phase)
-    steps = divide_steps(calls, phase, windows)
-    tree = build_tree(events, calls, graph, phase, join_launches(events, calls), windows)
+    launches = join_launches(events, calls)
+    on_device = windows.on_device(launches)
+    steps = divide_steps(calls, phase, windows, on_device)
+    whole = on_device if len(windows) else calls
+    all_steps = Spans(whole.start[:1], whole.end.max(keepdims=True))
+    tree = build_tree(events, calls, graph, phase, launches, windows)
     run = replace(
         describe_run(events.metadata),
         wall_ns=int(events.end.max() - events.start.min()),
+        accounting=account(events, on_device),
         steps=len(windows) or None,
         recorded_steps=len(windows) or None,
         steady_steps=int((~windows.warmup).sum()) if len(windows) else None,
@@ -46,7 +55,8 @@ def build_profile(events: Events) -> Profile:
         events.shape_texts,
         steps,
         tree.step_samples,
-        device=timeline(events),
+        tree.device_samples,
+        device=summarise(launches, all_steps) if len(launches) else None,
     )
     check(profile)
     waits = waits_for_gloo(calls, windows)
@@ -77,27 +87,56 @@ def _trimming(events: Events, calls: Calls) -> list[str]:
     trimmed = (lost > 0) & (calls.event != NONE)
     if not trimmed.any():
         return []
-    return [
+    text = (
         f"Trimmed {counted(int(trimmed.sum()), 'span')} that overlapped others without nesting, "
         f"by {duration(lost[trimmed].sum(dtype=np.float64))} in all. Every call is counted."
-    ]
+    )
+    return [Note(text, Topic.TREE)]
 
 
 def _limitations(profile: Profile) -> list[str]:
     nodes, notes = profile.nodes, []
     if profile.modules:
-        notes.append("A trace has no attribute names, so modules are nested by who called whom.")
+        notes.append(
+            Note(
+                "A trace has no attribute names, so modules are nested by who called whom.",
+                Topic.MODULES,
+            )
+        )
     elif len(profile.steps):
-        notes.append("The trace has no modules, so the forward phase is guessed from operators.")
+        notes.append(
+            Note(
+                "The trace has no modules, so the forward phase is guessed from operators.",
+                Topic.STEPS,
+            )
+        )
     if profile.is_kind(Kind.PYTHON).any() and nodes.line.any():
-        notes.append("Python frames come from operators' stacks, and hold only operators' time.")
+        notes.append(
+            Note(
+                "Python frames come from operators' stacks, and hold only operators' time.",
+                Topic.LINES,
+            )
+        )
     elif profile.is_kind(Kind.PYTHON).any():
-        notes.append("A trace gives the line of a function's def, not the line that was running.")
+        notes.append(
+            Note(
+                "A trace gives the line of a function's def, not the line that was running.",
+                Topic.LINES,
+            )
+        )
     launches = any(f.kind == Kind.RUNTIME and "Launch" in f.name for f in profile.frames)
     if launches and not profile.is_kind(*DEVICE_KINDS).any():
-        notes.append("The trace has launches but no kernels, so device time is not known.")
+        notes.append(
+            Note(
+                "The trace has launches but no kernels, so device time is not known.", Topic.DEVICE
+            )
+        )
     if (group := profile.is_kind(Kind.GROUP)).any():
         ns = nodes.device_ns[nodes.of_parent(group, False)].sum()
         share = ns / max(nodes.device_ns.sum(), 1)
-        notes.append(f"{share:.1%} of device time has no launch, and is under {NO_LAUNCH}.")
-    return notes
+        notes.append(
+            Note(
+                f"{share:.1%} of device time has no launch, and is under {NO_LAUNCH}.", Topic.DEVICE
+            )
+        )
+    return list(notes)

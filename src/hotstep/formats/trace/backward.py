@@ -10,12 +10,18 @@ from hotstep.formats.trace.calls import Calls
 from hotstep.formats.trace.events import Events, Numbers
 from hotstep.model.frames import Kind
 from hotstep.model.nodes import NONE, Indices, Mask
-from hotstep.model.torch_names import BACKWARD_PREFIX
+from hotstep.model.torch_names import (
+    ACCUMULATE_GRAD,
+    BACKWARD_PREFIX,
+    COPY_SLICES,
+    NODE_AFFIXES,
+    SCRIPTED_BACKWARD,
+)
 
 Positions = NDArray[np.intp]
 
 _THREADS_TRIED = 64
-_AFFIXES = re.compile(r"^.*::|Backward\d*$|_")
+_AFFIXES = re.compile(NODE_AFFIXES)
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +65,7 @@ def _renumber_copy_slices(
     calls: Calls, sequence: Numbers, forward: Positions, backward: Positions
 ) -> None:
     """An operator that changes a view in place makes a second node, whose number none reports."""
-    nodes = backward[calls.where(lambda f: f.name.endswith("::CopySlices"))[backward]]
+    nodes = backward[calls.where(lambda f: f.name.endswith(COPY_SLICES))[backward]]
     if len(nodes):
         in_place = forward[calls.where(lambda f: f.name.endswith("_"))[forward]]
         # Between the two there may be a clone, of what the operator is about to overwrite.
@@ -104,7 +110,7 @@ def _link_torchscript(
 
     The first operator to report a higher number runs inside the scripted function.
     """
-    nodes = np.flatnonzero(calls.where(lambda f: f.name.endswith("DifferentiableGraphBackward")))
+    nodes = np.flatnonzero(calls.where(lambda f: f.name.endswith(SCRIPTED_BACKWARD)))
     nodes = nodes[calls.kind[nodes] == Kind.BACKWARD]
     origin[nodes] = NONE
     if not len(nodes) or not threads:
@@ -119,7 +125,7 @@ def _link_torchscript(
 
 def _charge_accumulation(calls: Calls, origin: Indices, backward: Positions) -> None:
     """AccumulateGrad has no number, but runs straight after the node that gave it a gradient."""
-    accumulates = calls.where(lambda frame: frame.name.endswith("::AccumulateGrad"))[backward]
+    accumulates = calls.where(lambda frame: frame.name.endswith(ACCUMULATE_GRAD))[backward]
     by_parent = np.argsort(calls.parent[backward], kind="stable")
     backward, accumulates = backward[by_parent], accumulates[by_parent]
     giver = backward[np.maximum.accumulate(np.where(accumulates, 0, np.arange(len(backward))))]

@@ -9,6 +9,7 @@ from hotstep.formats.trace.names import parse_place
 from hotstep.model.frames import OPERATOR_KINDS, Frame, Kind
 from hotstep.model.identity import renumbered
 from hotstep.model.nodes import NONE
+from hotstep.model.torch_names import LABEL_ENTRY
 
 
 def with_call_stacks(events: Events, calls: Calls) -> Calls:
@@ -48,6 +49,7 @@ def _parse(text: str) -> list[Frame]:
     lines = text.split(";" if ";" in text else "\n")
     limits.require_at_most(len(lines), limits.MAX_DEPTH, "frames in one stack")
     places = [place for line in lines if (place := parse_place(line))]
-    if places and places[0].name == "__enter__" and places[0].file.endswith("profiler.py"):
+    file, function = LABEL_ENTRY
+    if places and places[0].name == function and places[0].file.endswith(file):
         return []
     return places[::-1]

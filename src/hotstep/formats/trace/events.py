@@ -19,15 +19,14 @@ from hotstep.formats.trace.times import Times, from_doubles, from_texts
 from hotstep.model.flops import NEED_ARGUMENTS
 from hotstep.model.frames import Frame, Kind
 from hotstep.model.nodes import NONE, Indices, Mask
+from hotstep.model.torch_names import NODE_NAME
 from hotstep.model.units import counted
 
 Numbers = NDArray[np.signedinteger[Any]]
 _Key = TypeVar("_Key", bound=Hashable)
 
 _OLDER_HOST, _OLDER_DEVICE = "CPU functions", "CUDA functions"
-_OLDER_BACKWARD = re.compile(
-    r".*Backward\d*|torch::autograd::(AccumulateGrad|CopySlices|CppNode.*)"
-)
+_OLDER_BACKWARD = re.compile(NODE_NAME)
 
 
 class Thread(NamedTuple):

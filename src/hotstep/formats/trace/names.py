@@ -5,10 +5,16 @@ import re
 from functools import lru_cache
 
 from hotstep.model.frames import Frame, Kind
-from hotstep.model.torch_names import BACKWARD_PREFIX
-
-STEP_PREFIX = "ProfilerStep#"
-STEP_NAME = "ProfilerStep*"  # as in torch's own tables
+from hotstep.model.torch_names import (
+    BACKWARD_PREFIX,
+    LOADER_NEXT,
+    OPTIMIZER_STEP,
+    OPTIMIZER_ZERO_GRAD,
+    PROFILER_STEP,
+    STACK_MODULE_PREFIX,
+    TENSOR_BASE,
+    TRACED_GC,
+)
 
 _KINDS = {
     "": Kind.OPERATOR,  # the older profiler has no categories
@@ -26,13 +32,12 @@ _KINDS = {
 NOT_WORK = ("trace", "cuda_sync", "gpu_user_annotation", "overhead", "cuda_event")
 
 # Older versions file labels under operators.
-_TORCH_LABELS = (STEP_PREFIX, "Optimizer.step#", "Optimizer.zero_grad#", "enumerate(DataLoader)#")
-_MODULE_PREFIX = "nn.Module: "
+_TORCH_LABELS = (PROFILER_STEP, OPTIMIZER_STEP, OPTIMIZER_ZERO_GRAD, LOADER_NEXT)
 _PLACE = re.compile(r"(.*)\((-?\d{1,9})\): (.*)", re.DOTALL)
 _BUILTIN = re.compile(r"<built-in (?:function|method) (\S*)(?: of (\S+) object at \w+)?>")
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 _FUNCTION_OWNERS = re.compile(r"type|PyCapsule|pybind11_builtins\..*|.*Meta")
-_DEFINED_IN = {"Tensor": "torch._C.TensorBase", "Parameter": "torch._C.TensorBase"}
+_DEFINED_IN = {"Tensor": TENSOR_BASE, "Parameter": TENSOR_BASE}
 # torch\nn\functional.py is valid JSON by chance.
 _MEANT_AS_BACKSLASH = str.maketrans(
     {"\b": r"\b", "\f": r"\f", "\n": r"\n", "\r": r"\r", "\t": r"\t"}
@@ -63,9 +68,9 @@ def parse_place(text: str) -> Frame | None:
 
 
 def _python_frame(name: str) -> Frame:
-    if name.startswith(_MODULE_PREFIX):
-        return Frame(Kind.MODULE, name.removeprefix(_MODULE_PREFIX))
-    if name == "Python GC":
+    if name.startswith(STACK_MODULE_PREFIX):
+        return Frame(Kind.MODULE, name.removeprefix(STACK_MODULE_PREFIX))
+    if name == TRACED_GC:
         return Frame(Kind.GC, "garbage collection")
     return parse_place(name) or Frame(Kind.BUILTIN, _as_cprofile_names(name))
 

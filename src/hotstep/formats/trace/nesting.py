@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 from hotstep.formats import limits
 from hotstep.formats.trace.calls import Calls, limited_levels
 from hotstep.formats.trace.events import Events, among
-from hotstep.formats.trace.names import STEP_PREFIX
 from hotstep.formats.trace.times import Times
 from hotstep.model.frames import DEVICE_KINDS, MAIN_PROCESS, Frame, Kind
 from hotstep.model.nodes import NONE, Indices, Mask
+from hotstep.model.torch_names import PROFILER_STEP
 
 MAIN_THREAD = "MainThread"
 _PYTHON_KINDS = (Kind.PYTHON, Kind.BUILTIN, Kind.MODULE, Kind.GC)
@@ -178,7 +178,7 @@ def _thread_names(events: Events, host: Indices, lanes: NDArray[np.intp]) -> lis
     if not len(lanes):
         return []
     size, lane = len(events.threads), events.thread[host]
-    is_step = np.array([frame.name.startswith(STEP_PREFIX) for frame in events.frames])
+    is_step = np.array([frame.name.startswith(PROFILER_STEP) for frame in events.frames])
     steps = np.bincount(lane[is_step[events.frame[host]]], minlength=size)
     backward = np.bincount(lane[events.kind[host] == Kind.BACKWARD], minlength=size)
     counts = np.bincount(lane, minlength=size)

@@ -1,18 +1,26 @@
 """Finds the steps of a trace, and divides each among the phases."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from hotstep.formats.trace.calls import Calls
-from hotstep.formats.trace.device import exposed_time
+from hotstep.formats.trace.device import Launches
 from hotstep.formats.trace.events import Events, among
-from hotstep.formats.trace.names import STEP_PREFIX
-from hotstep.formats.trace.phases import OPTIMIZER_STEP
+from hotstep.formats.trace.spans import Spans
 from hotstep.formats.trace.times import Times
 from hotstep.model.frames import OPERATOR_KINDS, Kind, Phase
 from hotstep.model.nodes import NONE, Indices, Mask, Measures
+from hotstep.model.notes import Note, Topic
+from hotstep.model.run import Accounting
 from hotstep.model.steps import PHASE_COLUMNS, Steps
+from hotstep.model.torch_names import (
+    ATEN_NAMESPACE,
+    COMPILING_LABELS,
+    GLOO_LABEL,
+    OPTIMIZER_STEP,
+    PROFILER_STEP,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,7 +30,7 @@ class Windows:
     start: Times
     end: Times
     warmup: Mask
-    thread: int  # the one that takes the steps
+    thread: int  # the one that takes the steps, or NONE
     notes: list[str]
 
     def __len__(self) -> int:
@@ -33,21 +41,37 @@ class Windows:
         step = np.searchsorted(self.start, times, side="right") - 1
         return np.where(times < np.append(self.end, 0)[step], step, NONE).astype(np.int32)
 
-    def is_steady(self, times: Times) -> Mask:
-        edges = np.array([self.start, self.end]).T[~self.warmup].ravel()
-        passed = np.searchsorted(edges, times, side="right")
-        passed &= 1
-        return passed.astype(bool)
+    @property
+    def steady(self) -> Spans:
+        return Spans(self.start[~self.warmup], self.end[~self.warmup])
+
+    @property
+    def gaps(self) -> Spans:
+        """The time before each steady step, since the step before it."""
+        return Spans(self.gap_start[~self.warmup], self.start[~self.warmup])
+
+    @property
+    def loop(self) -> Spans:
+        """Each steady step with its gap."""
+        return Spans(self.gaps.start, self.steady.end)
+
+    @property
+    def gap_start(self) -> Times:
+        return np.append(self.start[:1], self.end[:-1])
+
+    def on_device(self, launches: Launches) -> "Windows":
+        """A step lasts until the device has done its work."""
+        return replace(self, start=launches.caught_up(self.start), end=launches.caught_up(self.end))
 
 
 def find_windows(events: Events, calls: Calls, phase: Indices) -> Windows:
-    marks = calls.where(lambda f: f.kind == Kind.LABEL and f.name.startswith(STEP_PREFIX))
+    marks = calls.where(lambda f: f.kind == Kind.LABEL and f.name.startswith(PROFILER_STEP))
     if marks.any():
         windows = _from_marks(events, calls, _of_one_thread(calls, marks))
     else:
         updates = calls.where(lambda frame: frame.name.startswith(OPTIMIZER_STEP))
         windows = _from_optimizer(calls, phase, _of_one_thread(calls, updates))
-    compiles = calls.where(lambda f: "(dynamo_timed)" in f.name or "compile_inner" in f.name)
+    compiles = calls.where(lambda f: any(part in f.name for part in COMPILING_LABELS))
     compiling = windows.holding(calls.start[compiles])
     windows.warmup[compiling[compiling != NONE]] = True
     return windows
@@ -63,14 +87,14 @@ def _from_marks(events: Events, calls: Calls, marks: Indices) -> Windows:
     thread = int(calls.thread[marks[0]])
     start, end = events.start[calls.event[marks]], events.end[calls.event[marks]]
     end[:-1] = np.minimum(end[:-1], start[1:])
-    warmup = calls.where(lambda frame: frame.name == f"{STEP_PREFIX}0")[marks]
-    notes = ["Steps are the trace's ProfilerStep spans."]
+    warmup = calls.where(lambda frame: frame.name == f"{PROFILER_STEP}0")[marks]
+    note = "Steps are the trace's ProfilerStep spans."
     operators = calls.start[calls.is_kind(*OPERATOR_KINDS)]
     # The last call of step() opens one more span, which leaving the profiler closes.
     if len(marks) > 1 and len(operators) and operators.max() < start[-1]:
-        notes = ["Steps are the trace's ProfilerStep spans, but for the last, which is empty."]
+        note = "Steps are the trace's ProfilerStep spans, but for the last, which is empty."
         start, end, warmup = start[:-1], end[:-1], warmup[:-1]
-    return Windows(start, end, warmup, thread, notes)
+    return Windows(start, end, warmup, thread, [Note(note, Topic.STEPS)])
 
 
 def _from_optimizer(calls: Calls, phase: Indices, updates: Indices) -> Windows:
@@ -80,14 +104,28 @@ def _from_optimizer(calls: Calls, phase: Indices, updates: Indices) -> Windows:
     done = np.searchsorted(working, ends)
     ends = ends[(np.diff(done, append=len(working) + 1) > 0) & (done > 0)]
     if not len(ends):
-        return Windows(ends, ends, np.zeros(0, bool), 0, [])
+        return Windows(ends, ends, np.zeros(0, bool), NONE, [])
     first = calls.start[among(phase, (Phase.DATA, Phase.FORWARD, Phase.BACKWARD))].min()
     note = "The trace has no ProfilerStep, so a step runs from one optimizer step to the next."
     start = np.append(first, ends[:-1])
-    return Windows(start, ends, np.arange(len(ends)) == 0, int(calls.thread[updates[0]]), [note])
+    warmup, thread = np.arange(len(ends)) == 0, int(calls.thread[updates[0]])
+    return Windows(start, ends, warmup, thread, [Note(note, Topic.STEPS)])
 
 
-def divide_steps(calls: Calls, phase: Indices, windows: Windows) -> Steps:
+def account(events: Events, windows: Windows) -> Accounting | None:
+    """A trace does not tell imports from the rest of the set-up."""
+    if not len(windows):
+        return None
+    return Accounting(
+        imports_ns=0,
+        setup_ns=int(windows.start[0] - events.start.min()),
+        steps_ns=int((windows.end - windows.start).sum()),
+        between_steps_ns=int((windows.start - windows.gap_start).sum()),
+        after_ns=int(events.end.max() - windows.end[-1]),
+    )
+
+
+def divide_steps(calls: Calls, phase: Indices, windows: Windows, on_device: Windows) -> Steps:
     """By the stepping thread's phase; while it has none, autograd's own threads decide."""
     if not len(windows):
         return Steps.of()
@@ -113,11 +151,14 @@ def divide_steps(calls: Calls, phase: Indices, windows: Windows) -> Steps:
     ns = np.bincount(cells, np.diff(cuts)[inside], len(windows) * len(Phase)).reshape(
         -1, len(Phase)
     )
-    return Steps.of(
+    on_host = Steps.of(
         wall_ns=(windows.end - windows.start).astype(np.float64),
         warmup=windows.warmup.astype(np.float64),
         **dict(zip(PHASE_COLUMNS, ns.T.astype(np.float64), strict=True)),
     )
+    lengths = np.diff([on_device.gap_start, on_device.start, on_device.end], axis=0)
+    between_ns, wall_ns = lengths.astype(np.float64)
+    return on_host.lasting(wall_ns, between_ns)
 
 
 def _close_gaps(during: Indices, step: Indices) -> None:
@@ -135,7 +176,7 @@ def waits_for_gloo(calls: Calls, windows: Windows) -> Measures | None:
 
     Only a trace without Python frames needs this: there, no call is open while a thread waits.
     """
-    gloo = calls.where(lambda frame: frame.name.startswith("gloo:"))
+    gloo = calls.where(lambda frame: frame.name.startswith(GLOO_LABEL))
     if not gloo.any() or calls.is_kind(Kind.BUILTIN).any():
         return None
     edges = np.array([windows.start, windows.end])
@@ -143,8 +184,7 @@ def waits_for_gloo(calls: Calls, windows: Windows) -> Measures | None:
         edges = np.array([calls.start[:1], calls.end[:1]])
     elif not windows.warmup.all():
         edges = edges[:, ~windows.warmup]
-    computes = calls.where(lambda f: f.kind in OPERATOR_KINDS and f.name.startswith("aten::"))
+    computes = calls.where(lambda f: f.kind in OPERATOR_KINDS and f.name.startswith(ATEN_NAMESPACE))
     computes &= calls.nearest(gloo) == NONE
-    until_start, until_end = exposed_time(calls.start, calls.end, gloo, computes, edges)
-    waits: Measures = (until_end - until_start).astype(np.float64)
-    return waits
+    working, hidden = (Spans.union(calls.start[c], calls.end[c]) for c in (gloo, computes))
+    return (working - hidden).within(*edges).astype(np.float64)

@@ -14,7 +14,8 @@ from hotstep.formats.trace.device import Launches
 from hotstep.formats.trace.events import Events
 from hotstep.formats.trace.flops import flops_of_calls
 from hotstep.formats.trace.modules import find_modules
-from hotstep.formats.trace.names import STEP_NAME, STEP_PREFIX
+from hotstep.formats.trace.occupancy import divide_time
+from hotstep.formats.trace.spans import Spans
 from hotstep.formats.trace.steps import Windows
 from hotstep.formats.trace.times import Times
 from hotstep.model.builder import derive_cumulative
@@ -22,6 +23,7 @@ from hotstep.model.frames import Frame, Kind
 from hotstep.model.identity import number_in_order, path_hashes, renumbered
 from hotstep.model.nodes import MEASURE_COLUMNS, NONE, Indices, Measures, Nodes
 from hotstep.model.run import Module
+from hotstep.model.torch_names import ANY_PROFILER_STEP, PROFILER_STEP
 
 NO_LAUNCH = "(no launch in the trace)"
 _SAMPLED_STEPS = 32
@@ -34,6 +36,7 @@ class Tree:
     frames: list[Frame]
     modules: list[Module]
     step_samples: NDArray[np.float32]
+    device_samples: NDArray[np.float32]
     notes: list[str]
 
 
@@ -76,23 +79,30 @@ def build_tree(
     measures["calls"] = sums.of(node[is_event]) + sums.of(activity_node)
     measures["calls"][node[~is_event & (calls.kind == Kind.PYTHON)]] = np.nan
     measures["self_ns"] = sums.self_ns()
-    if len(activity_node):
-        durations = events.end[launches.activity] - events.start[launches.activity]
-        measures["device_ns"] = sums.of(activity_node, durations)
+    samples = device_samples = np.empty((0, 0), np.float32)
+    if len(launches):
+        measures["device_ns"] = sums.of(activity_node, launches.end - launches.start)
+        loop = windows.on_device(launches).loop
+        time = loop if len(loop.start) else Spans(calls.start[:1], calls.end[:1])
+        occupancy = divide_time(calls, launches, time, windows.thread)
+        measures["device_busy_ns"] = sums.of(activity_node, occupancy.busy_ns)
+        measures["device_idle_ns"] = sums.of(node, occupancy.idle_ns)
+        device_samples = _device_samples(launches, activity_node, windows.loop, sums.size)
     if graph.records.any():
         measures["graph_nodes"] = sums.of(node[graph.made_node])
     flops, notes = flops_of_calls(events, calls)
     if flops is not None:
         measures["flops"] = sums.of(node, flops)
-    samples = np.empty((0, 0), np.float32)
     if len(windows):
-        steady = windows.is_steady(calls.start)
-        launched = steady[launches.launch] & (launches.launch != NONE)
-        counted = sums.of(node[steady & is_event]) + sums.of(activity_node[launched])
-        measures["steady_calls"] = counted + 0 * measures["calls"]
-        measures["steady_self_ns"], samples = _steady_times(calls, windows, sums)
+        for name, spans in (("steady_calls", windows.steady), ("between_calls", windows.gaps)):
+            on_host = sums.of(node[spans.holds(calls.start) & is_event])
+            launched = sums.of(activity_node[spans.holds(launches.launched_at)])
+            measures[name] = on_host + launched + 0 * measures["calls"]
+        measures["steady_self_ns"], samples = _steady_times(calls, windows.steady, sums)
+        measures["between_self_ns"] = sums.self_ns(windows.gaps)
     nodes = Nodes(**keys, **measures)  # type: ignore[arg-type]
-    return Tree(replace(nodes, **derive_cumulative(nodes)), frames, modules, samples, notes)
+    nodes = replace(nodes, **derive_cumulative(nodes))
+    return Tree(nodes, frames, modules, samples, device_samples, notes)
 
 
 class _Sums:
@@ -104,10 +114,11 @@ class _Sums:
     def of(self, nodes: NDArray[Any], amounts: NDArray[Any] | None = None) -> Measures:
         return np.bincount(nodes, amounts, self.size).astype(np.float64)
 
-    def self_ns(self) -> Measures:
+    def self_ns(self, during: Spans | None = None) -> Measures:
         own, calls = np.zeros((1, self.size)), self._calls
         for block in calls.blocks():
-            self.add_own_time(own, 0, block, calls.end[block] - calls.start[block])
+            start, end = calls.start[block], calls.end[block]
+            self.add_own_time(own, 0, block, during.within(start, end) if during else end - start)
         return own.reshape(-1)
 
     def add_own_time(self, table: Measures, row: Any, call: NDArray[Any], ns: Times) -> None:
@@ -118,16 +129,10 @@ class _Sums:
         table[:, self._headings] = 0
 
 
-def _steady_times(
-    calls: Calls, windows: Windows, sums: _Sums
-) -> tuple[Measures, NDArray[np.float32]]:
+def _steady_times(calls: Calls, steps: Spans, sums: _Sums) -> tuple[Measures, NDArray[np.float32]]:
     """A call that outlasts a step, as the training loop does, is shared out among its steps."""
-    start, end = windows.start[~windows.warmup], windows.end[~windows.warmup]
-    rows = min(len(start), _SAMPLED_STEPS, _SAMPLED_CELLS // sums.size)
-    row = np.full(len(start), NONE)
-    # Chosen at random, since every nth step could fall in with periodic work.
-    row[Random(0).sample(range(len(start)), rows)] = 0
-    row[row == 0] = np.arange(rows)
+    start, end = steps.start, steps.end
+    row, rows = _sampled(len(start), sums.size)
     total, samples = np.zeros((1, sums.size)), np.zeros((rows, sums.size))
     shares = 0
     for block in calls.blocks():
@@ -144,6 +149,28 @@ def _steady_times(
     return total[0], samples.astype(np.float32)
 
 
+def _device_samples(
+    launches: Launches, node: NDArray[Any], steps: Spans, size: int
+) -> NDArray[np.float32]:
+    row, rows = _sampled(len(steps.start), size)
+    inside = np.flatnonzero(steps.holds(launches.launched_at))
+    row = row[np.searchsorted(steps.end, launches.launched_at[inside], side="right")]
+    chosen = inside[row != NONE]
+    samples = np.zeros((rows, size))
+    np.add.at(samples, (row[row != NONE], node[chosen]), (launches.end - launches.start)[chosen])
+    return samples.astype(np.float32)
+
+
+def _sampled(steps: int, size: int) -> tuple[NDArray[np.int64], int]:
+    """Each step's row in a table of samples, or NONE, and the number of rows."""
+    rows = min(steps, _SAMPLED_STEPS, _SAMPLED_CELLS // size)
+    row = np.full(steps, NONE)
+    # Chosen at random, since every nth step could fall in with periodic work.
+    row[Random(0).sample(range(steps), rows)] = 0
+    row[row == 0] = np.arange(rows)
+    return row, rows
+
+
 def _final_frames(
     frames: list[Frame], modules: list[Module], module_of: dict[int, int]
 ) -> tuple[list[Frame], Indices]:
@@ -152,8 +179,8 @@ def _final_frames(
     for index, frame in enumerate(frames):
         if index in module_of:
             frame = Frame(Kind.MODULE, modules[module_of[index]].path)
-        elif frame.kind == Kind.LABEL and frame.name.startswith(STEP_PREFIX):
-            frame = Frame(Kind.LABEL, STEP_NAME)
+        elif frame.kind == Kind.LABEL and frame.name.startswith(PROFILER_STEP):
+            frame = Frame(Kind.LABEL, ANY_PROFILER_STEP)
         renamed.append(numbers.setdefault(frame, len(numbers)))
     return list(numbers), np.array(renamed, np.int32)
 
