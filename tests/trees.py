@@ -18,23 +18,31 @@ Keys: `self`, `device`, `cumulative`, `overhead` and `steady` (nanoseconds), any
 its own name, `calls` (1 unless given), `id` and `origin`, `phase`, `shapes`, `folded`, and on a
 module `class`. Modules are made from their paths unless `modules=` is given. A module is FORWARD
 and a backward node BACKWARD, as the recorder has them. Other keywords are fields of Run or Profile.
+
+An operator's `inputs="float32[8,4] float32[4,2]/[1,4] 2"` gives it FLOPs, bytes and signatures: a
+tensor has its strides after a slash, other arguments are as in a trace, and `;` parts calls.
 '''
 
+import json
 import re
 import shlex
 import textwrap
-from dataclasses import fields
+from dataclasses import fields, replace
+
+import numpy as np
 
 from hotstep.model.builder import Builder
 from hotstep.model.frames import DEVICE_KINDS, MAIN_PROCESS, Kind, Phase
+from hotstep.model.inputs import Inputs
 from hotstep.model.nodes import NONE
 from hotstep.model.run import Module, Run
-from hotstep.model.torch_names import BACKWARD_PREFIX
+from hotstep.model.torch_names import BACKWARD_PREFIX, TYPE_NAMES
+from hotstep.model.work import Seen, measure_work
 
 KINDS = {kind.name.lower(): kind for kind in Kind} | {"op": Kind.OPERATOR}
 SHORT = {name: f"{name}_ns" for name in ("self", "device", "cumulative", "overhead")}
 SHORT["steady"] = "steady_self_ns"
-NOT_MEASURES = ("id", "origin", "phase", "shapes", "folded", "class")
+NOT_MEASURES = ("id", "origin", "phase", "shapes", "folded", "class", "inputs")
 
 
 def tree(text, *, collector="native", flat=False, modules=None, sampled=False, **rest):
@@ -44,7 +52,7 @@ def tree(text, *, collector="native", flat=False, modules=None, sampled=False, *
     paths = [module.path for module in modules]
     named = {SHORT.get(key, key) for line in lines for key in line["keys"]} - {*NOT_MEASURES}
     builder = Builder({"self_ns", *named} | (set() if sampled else {"calls"}))
-    ids, above = {}, []
+    ids, above, seen = {}, [], []
     for line in lines:
         kind, keys = line["kind"], line["keys"]
         while above and above[-1][0] >= line["indent"]:
@@ -67,6 +75,8 @@ def tree(text, *, collector="native", flat=False, modules=None, sampled=False, *
             folded=int(keys.get("folded", 0)),
         )
         ids[keys.get("id")] = node
+        if "inputs" in keys:
+            seen += [(node, inputs(line["name"], call)) for call in keys["inputs"].split(";")]
         above.append((line["indent"], node, phase))
         never_called = kind in (Kind.PROCESS, Kind.THREAD, Kind.SCRIPT, Kind.GROUP)
         measures = {} if sampled or never_called else {"calls": 1}
@@ -80,7 +90,30 @@ def tree(text, *, collector="native", flat=False, modules=None, sampled=False, *
     else:
         beside = {}
     run = {field.name: rest.pop(field.name) for field in fields(Run) if field.name in rest}
-    return builder.build(Run(collector, **run), flat=flat, modules=modules, **beside, **rest)
+    profile = builder.build(Run(collector, **run), flat=flat, modules=modules, **beside, **rest)
+    return _with_work(profile, seen) if seen else profile
+
+
+def inputs(name, text):
+    spelt = {dtype: named for named, dtype in TYPE_NAMES.items()}
+    arguments = []
+    for word in text.split():
+        if tensor := re.fullmatch(r"(\w+)(\[.*?\])(?:/(.*))?", word):
+            shape = json.loads(tensor[2])
+            dense = [int(np.prod(shape[at + 1 :])) for at in range(len(shape))]
+            strides = json.loads(tensor[3]) if tensor[3] else dense
+            arguments.append((shape, "", spelt[tensor[1]], strides))
+        else:
+            arguments.append(([], word, "Scalar", []))
+    return Inputs(name, *(json.dumps(column) for column in zip(*arguments, strict=True)))
+
+
+def _with_work(profile, seen):
+    nodes, kinds = zip(*seen, strict=True)
+    each = Seen(kinds, np.array(nodes), np.arange(len(seen)), np.ones(len(seen)))
+    work = measure_work(profile.nodes, profile.frames, each)
+    nodes = replace(profile.nodes, flops=work.flops, bytes=work.bytes)
+    return replace(profile, nodes=nodes, signatures=work.signatures)
 
 
 def _top(builder, kind):

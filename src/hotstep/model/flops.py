@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from hotstep.model import torch_names as names
+from hotstep.model.inputs import Inputs as Inputs
 from hotstep.model.nodes import NONE, Indices, Measures, nearest
 
 Shapes = list[Any]
@@ -29,14 +31,6 @@ class Formula(NamedTuple):
     is_helper: bool = False
 
 
-class Inputs(NamedTuple):
-    """One operator on one kind of inputs. Both texts are JSON; `arguments` may be empty."""
-
-    name: str
-    shapes: str
-    arguments: str = ""
-
-
 def _product(first: int, is_helper: bool = False) -> Formula:
     def count(shapes: Shapes, _arguments: Arguments) -> float:
         left, right = shapes[first : first + 2]
@@ -51,18 +45,24 @@ def _value(argument: str) -> Any:
     return json.loads(argument.lower())
 
 
+def convolved(given: list[int], weight: list[int], arguments: Arguments) -> list[int]:
+    """The shape of a convolution's output."""
+    batch, _, *sizes = given
+    stride, padding, dilation, transposed = map(_value, arguments[3:7])
+    extra = _value(arguments[7]) if transposed else [0]
+    # One number stands for all dimensions.
+    spread = (v * len(sizes) if len(v) == 1 else v for v in (stride, padding, dilation, extra))
+    dimensions = list(zip(sizes, weight[2:], *spread, strict=True))
+    if transposed:
+        sizes = [(n - 1) * s - 2 * p + d * (k - 1) + e + 1 for n, k, s, p, d, e in dimensions]
+        return [batch, weight[1] * _value(arguments[8]), *sizes]
+    sizes = [(n + 2 * p - d * (k - 1) - 1) // s + 1 for n, k, s, p, d, _ in dimensions]
+    return [batch, weight[0], *sizes]
+
+
 def _convolution(shapes: Shapes, arguments: Arguments) -> float:
-    (batch, _, *sizes), weight = shapes[:2]
-    *geometry, transposed = map(_value, arguments[3:7])
-    if not transposed:
-        # One number stands for all dimensions.
-        spread = (values * len(sizes) if len(values) == 1 else values for values in geometry)
-        sizes = [
-            (size + 2 * padding - dilation * (kernel - 1) - 1) // stride + 1
-            for size, kernel, stride, padding, dilation in zip(
-                sizes, weight[2:], *spread, strict=True
-            )
-        ]
+    given, weight = shapes[:2]
+    batch, _, *sizes = given if _value(arguments[6]) else convolved(given, weight, arguments)
     return float(2 * batch * math.prod(sizes) * math.prod(weight))
 
 
@@ -103,42 +103,27 @@ def _recurrent_layer(passes: int) -> Formula:
     return Formula(Family.FUSED, count)
 
 
-_UNKNOWN = Formula(Family.FUSED, lambda *_: math.nan)
-_ATTENTION_KERNELS = (
-    *("flash_attention", "flash_attention_for_cpu", "efficient_attention", "cudnn_attention"),
-    "fused_attention_overrideable",
-)
 FORMULAS = {
-    **{f"aten::{name}": _product(0) for name in ("mm", "bmm", "_scaled_mm", "_int_mm")},
-    **{f"aten::{name}": _product(1) for name in ("addmm", "baddbmm", "_addmm_activation")},
-    **{f"aten::{name}": _product(0, is_helper=True) for name in ("mv", "dot", "vdot")},
-    **{
-        f"aten::{name}": _product(1, is_helper=True)
-        for name in ("addmm_", "baddbmm_", "addbmm", "addbmm_", "addmv", "addmv_")
-    },
-    "aten::convolution": Formula(Family.CONVOLUTION, _convolution),
-    "aten::_convolution": Formula(Family.CONVOLUTION, _convolution, is_helper=True),
-    "aten::convolution_backward": Formula(Family.CONVOLUTION, _convolution_backward),
-    **{
-        f"aten::_scaled_dot_product_{kernel}{suffix}": Formula(Family.FUSED, count)
-        for kernel in _ATTENTION_KERNELS
-        for suffix, count in (("", _attention), ("_backward", _attention_backward))
-    },
-    **{
-        f"aten::_{kernel}_attention_{direction}": _heads_second(count)
-        for kernel in ("flash", "efficient")
-        for direction, count in (("forward", _attention), ("backward", _attention_backward))
-    },
-    "aten::mkldnn_rnn_layer": _recurrent_layer(1),
-    "aten::mkldnn_rnn_layer_backward": _recurrent_layer(2),
-    # Leaving these out in silence would make a model seem to do less than it does.
-    **dict.fromkeys(("aten::_cudnn_rnn", "aten::_cudnn_rnn_backward"), _UNKNOWN),
-    **dict.fromkeys(("aten::miopen_rnn", "aten::miopen_rnn_backward"), _UNKNOWN),
-    **dict.fromkeys(("aten::_grouped_mm", "aten::_scaled_grouped_mm"), _UNKNOWN),
-    **dict.fromkeys(("aten::cudnn_convolution_backward", "mkl::_mkl_linear"), _UNKNOWN),
-    **dict.fromkeys(("mkldnn::_linear_pointwise", "mkldnn::_convolution_pointwise"), _UNKNOWN),
+    name: formula
+    for family, formula in (
+        (names.PRODUCTS, _product(0)),
+        (names.BIASED_PRODUCTS, _product(1)),
+        (names.PRODUCT_HELPERS, _product(0, is_helper=True)),
+        (names.BIASED_PRODUCT_HELPERS, _product(1, is_helper=True)),
+        (names.CONVOLUTIONS, Formula(Family.CONVOLUTION, _convolution)),
+        (names.CONVOLUTION_HELPERS, Formula(Family.CONVOLUTION, _convolution, is_helper=True)),
+        (names.CONVOLUTIONS_BACKWARD, Formula(Family.CONVOLUTION, _convolution_backward)),
+        (names.ATTENTION, Formula(Family.FUSED, _attention)),
+        (names.ATTENTION_BACKWARD, Formula(Family.FUSED, _attention_backward)),
+        (names.ATTENTION_HELPERS, _heads_second(_attention)),
+        (names.ATTENTION_BACKWARD_HELPERS, _heads_second(_attention_backward)),
+        (names.RECURRENT, _recurrent_layer(1)),
+        (names.RECURRENT_BACKWARD, _recurrent_layer(2)),
+        # Leaving these out in silence would make a model seem to do less than it does.
+        (names.OPAQUE_PRODUCTS, Formula(Family.FUSED, lambda *_: math.nan)),
+    )
+    for name in family
 }
-NEED_ARGUMENTS = frozenset(n for n, f in FORMULAS.items() if f.family == Family.CONVOLUTION)
 
 
 def flops_a_call(inputs: Inputs) -> float:

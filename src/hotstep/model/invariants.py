@@ -19,6 +19,7 @@ class BrokenInvariant(ValueError):
 def check(profile: Profile) -> None:
     _check_tree(profile)
     _check_steps(profile)
+    _check_signatures(profile)
     size = len(profile.nodes)
     _require(_within(np.array(profile.deepest), 0, len(profile.frames)), "a stack has no frame")
     for index, module in enumerate(profile.modules):
@@ -60,6 +61,17 @@ def _check_steps(profile: Profile) -> None:
         _require(_within(timeline.node, 0, size), "a timeline's call has no node")
         _require(all(t.shape == timeline.node.shape for t in times), "a timeline is misshapen")
         _require(timeline.self_ns.shape == (size,), "a timeline does not fit the tree")
+
+
+def _check_signatures(profile: Profile) -> None:
+    seen = profile.signatures
+    columns = (seen.node, seen.signature, seen.calls, seen.denormals)
+    _require(all(column.shape == (len(seen),) for column in columns), "signatures are misshapen")
+    _require(_within(seen.node, 0, len(profile.nodes)), "a signature has no node")
+    _require(_within(seen.signature, 0, len(seen.table)), "a signature is unknown")
+    _require(_is_measure(seen.calls) and _is_measure(seen.denormals), "a signature is damaged")
+    operands = (operand for signature in seen.table for operand in signature.operands)
+    _require(all(len(o.shape) == len(o.smallest) for o in operands), "a shape is damaged")
 
 
 def _within(values: NDArray[Any], lowest: int, beyond: int | NDArray[Any]) -> bool:

@@ -106,7 +106,8 @@ def add_workers(parent: Profile, workers: Iterable[tuple[str, Profile]]) -> Prof
             main, root = Frame(Kind.PROCESS, MAIN_PROCESS), Frame(Kind.PROCESS, name)
             frames = [root if frame == main else frame for frame in worker.frames]
             tables = worker.modules, worker.shapes
-            total.add(Profile(worker.run, frames, worker.nodes, *tables, sources=worker.sources))
+            kept: dict[str, Any] = {"sources": worker.sources, "signatures": worker.signatures}
+            total.add(Profile(worker.run, frames, worker.nodes, *tables, **kept))
             if not worker.run.finished:
                 notes.append(f"A {name} had not finished, so its last calls are missing.")
         if len(total.parts) == 1:

@@ -54,6 +54,9 @@ class Nodes:
     graph_nodes: Measures  # autograd nodes that this node made
     saved_bytes: Measures  # what those autograd nodes kept for backward, in the dearest step
     flops: Measures
+    # The least that an operator must move, whatever those that it calls move. NaN for one with no
+    # rule, such as aten::linear, which leaves its work to others. Add it up with a Roofline.
+    bytes: Measures
     stack_samples: Measures  # how often a sampler found the program here, if it gave no times
 
     def __len__(self) -> int:

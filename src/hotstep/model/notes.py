@@ -16,6 +16,7 @@ class Topic(StrEnum):
     MODULES = "modules"  # how modules were named or nested
     LINES = "lines"  # how well the running line is known
     DEVICE = "device"
+    ROOFLINE = "roofline"  # FLOPs, bytes and peaks
     MEMORY = "memory"
     COMPILATION = "compilation"
     OTHER_PROFILES = "other-profiles"  # the rest of a list too long for a screen

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hotstep.model.frames import Frame, Kind
+from hotstep.model.inputs import Signatures
 from hotstep.model.nodes import Indices, Mask, Measures, Nodes
 from hotstep.model.run import Compilation, Device, MemoryPeak, Module, Rank, Run, ThreadStack
 from hotstep.model.steps import PHASE_COLUMNS, Steps, Timeline
@@ -42,6 +43,7 @@ class Profile:
     # The source was a table, not a tree. A node's ancestors are only its caller or its printed
     # stack and hold no time, so totals come from the cumulative columns, never from subtrees.
     flat: bool = False
+    signatures: Signatures = field(default_factory=Signatures)
 
     @cached_property
     def kind(self) -> Indices:

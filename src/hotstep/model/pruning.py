@@ -36,6 +36,7 @@ def without(profile: Profile, branches: Mask) -> Profile:
             )
             for timeline in profile.timelines
         ],
+        signatures=profile.signatures.moved(place),
         memory_peaks=[replace(peak, node=int(place[peak.node])) for peak in profile.memory_peaks],
         deepest=[] if stack_is_lost else profile.deepest,
         notes=[*profile.notes, *notes],

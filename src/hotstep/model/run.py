@@ -15,6 +15,48 @@ class Accounting:
 
 
 @dataclass(frozen=True)
+class Peaks:
+    """What the hardware can do: measured for a CPU, and from its data sheet for a GPU."""
+
+    name: str
+    products: dict[str, float]  # FLOP/s of a large matrix product, by type
+    bandwidth: dict[int, float]  # bytes a second, by how many a call moves, since caches are faster
+    # These three are of a CPU, where other libraries than the products' do the work.
+    convolutions: dict[str, float] = field(default_factory=dict)  # in channels_last
+    attention: dict[str, float] = field(default_factory=dict)  # fused, forward
+    attention_backward: dict[str, float] = field(default_factory=dict)
+    threads: int | None = None
+
+
+@dataclass(frozen=True)
+class Switches:
+    """torch's settings for debugging and precision, as they were while steps ran."""
+
+    anomaly_detection: bool | None = None
+    validate_args: bool | None = None  # the default of torch.distributions
+    deterministic: bool | None = None
+    launch_blocking: bool | None = None  # CUDA_LAUNCH_BLOCKING, or its like for HIP
+    tf32_products: bool | None = None
+    tf32_convolutions: bool | None = None
+    cudnn_benchmark: bool | None = None
+    autocast: str | None = None  # the type, or empty if it was never on
+    threads: int | None = None  # within an operator
+    cores: int | None = None  # that the process may use, a container's quota included
+
+
+@dataclass(frozen=True)
+class Padding:
+    """An attention or padding mask that a model was given, over the calls that were looked at."""
+
+    module: str  # the class
+    argument: str  # such as "attention_mask"
+    calls: int
+    length: int  # the longest that the mask was
+    share: float  # of its positions that were padding, from 0 to 1
+    beyond_longest: float  # the share that would go if each batch ended with its longest sequence
+
+
+@dataclass(frozen=True)
 class Run:
     collector: str  # "native", "torch", or the format that was read, such as "cProfile table"
     title: str = ""  # the script's name, or the heading of a pasted table
@@ -30,6 +72,9 @@ class Run:
     accounting: Accounting | None = None
     versions: dict[str, str] = field(default_factory=dict)  # hotstep, python, torch, cuda
     hardware: dict[str, str] = field(default_factory=dict)  # cpu, cores, threads, device
+    cpu_peaks: Peaks | None = None
+    switches: Switches = Switches()
+    padding: list[Padding] = field(default_factory=list)
     rank: int | None = None
     world_size: int | None = None
     recursion_limit: int | None = None

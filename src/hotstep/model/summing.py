@@ -9,6 +9,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from hotstep.model.inputs import Signatures, joined
 from hotstep.model.nodes import MEASURE_COLUMNS, NONE, Indices, Measures, Nodes
 from hotstep.model.profile import SAMPLE_TABLES, Profile
 from hotstep.model.run import Compilation, Device, MemoryPeak, Run, ThreadStack
@@ -49,6 +50,7 @@ class Sum:
         self._timelines: tuple[list[Timeline], Indices] = [], np.empty(0, np.int32)
         self._compilations: list[Compilation] = []
         self._peaks: dict[str, MemoryPeak] = {}
+        self._signatures: list[Signatures] = []
         self._stacks: list[ThreadStack] = []
 
     def __enter__(self) -> Self:
@@ -73,6 +75,7 @@ class Sum:
             profile.run, profile.steps, profile.device, profile.notes, measured, sample_block
         )
         self.parts.append(part)
+        self._signatures.append(profile.signatures.moved(place))
         self._keep_details(profile, place, frames)
 
     def result(self, weights: Sequence[float], sample_blocks: int = 1) -> Profile:
@@ -115,6 +118,12 @@ class Sum:
             thread_stacks=self._stacks,
             notes=notes,
             flat=self._flat,
+            signatures=joined(
+                [
+                    replace(s, calls=s.calls * w)
+                    for s, w in zip(self._signatures, weights, strict=True)
+                ]
+            ),
         )
 
     def _summed(

@@ -35,6 +35,117 @@ MODULE_ENTRY_FUNCTIONS = ("forward", "_call_impl", "_wrapped_call_impl")
 
 # Operators
 
+
+def _aten(names: str, pattern: str = "{}") -> frozenset[str]:
+    return frozenset("aten::" + pattern.format(name) for name in names.split())
+
+
+# A tensor's type as a trace spells it, and as its user does.
+TYPE_NAMES = {
+    "float": "float32",
+    "double": "float64",
+    "c10::Half": "float16",
+    "c10::BFloat16": "bfloat16",
+    "bool": "bool",
+    "signed char": "int8",
+    "unsigned char": "uint8",
+    "short": "int16",
+    "short int": "int16",
+    "int": "int32",
+    **dict.fromkeys(("long", "long int", "long long", "long long int", "__int64"), "int64"),
+    "short unsigned int": "uint16",
+    "unsigned int": "uint32",
+    "long unsigned int": "uint64",
+    "c10::complex<float>": "complex64",
+    "c10::complex<double>": "complex128",
+    **{f"c10::Float8_{kind}": "float8" for kind in ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz")},
+}
+
+# A helper is also run by others as a part of themselves.
+PRODUCTS = _aten("mm bmm _scaled_mm _int_mm")
+PRODUCT_HELPERS = _aten("mv dot vdot")
+BIASED_PRODUCTS = _aten("addmm baddbmm _addmm_activation")
+BIASED_PRODUCT_HELPERS = _aten("addmm_ baddbmm_ addbmm addbmm_ addmv addmv_")
+ALL_PRODUCTS = PRODUCTS | PRODUCT_HELPERS | BIASED_PRODUCTS | BIASED_PRODUCT_HELPERS
+CONVOLUTIONS = _aten("convolution")
+CONVOLUTION_HELPERS = _aten("_convolution")
+CONVOLUTIONS_BACKWARD = _aten("convolution_backward")
+ALL_CONVOLUTIONS = CONVOLUTIONS | CONVOLUTION_HELPERS | CONVOLUTIONS_BACKWARD
+_ATTENTION = (
+    "flash_attention flash_attention_for_cpu efficient_attention cudnn_attention "
+    "fused_attention_overrideable"
+)
+ATTENTION = _aten(_ATTENTION, "_scaled_dot_product_{}")
+ATTENTION_BACKWARD = _aten(_ATTENTION, "_scaled_dot_product_{}_backward")
+ATTENTION_HELPERS = _aten("flash efficient", "_{}_attention_forward")
+ATTENTION_BACKWARD_HELPERS = _aten("flash efficient", "_{}_attention_backward")
+ALL_ATTENTION = ATTENTION | ATTENTION_BACKWARD | ATTENTION_HELPERS | ATTENTION_BACKWARD_HELPERS
+RECURRENT = _aten("mkldnn_rnn_layer")
+RECURRENT_BACKWARD = _aten("mkldnn_rnn_layer_backward")
+# Matrix math whose FLOPs do not follow from its inputs.
+OPAQUE_PRODUCTS = _aten(
+    "_cudnn_rnn _cudnn_rnn_backward miopen_rnn miopen_rnn_backward _grouped_mm _scaled_grouped_mm "
+    "cudnn_convolution_backward"
+) | {"mkl::_mkl_linear", "mkldnn::_linear_pointwise", "mkldnn::_convolution_pointwise"}
+
+# These move no data themselves. Where one has to copy, it calls an operator that does.
+VIEWS = _aten(
+    "view view_as _unsafe_view reshape reshape_as _reshape_alias flatten unflatten as_strided "
+    "as_strided_ t t_ transpose transpose_ permute movedim swapaxes numpy_T mT mH expand expand_as "
+    "broadcast_to broadcast_tensors squeeze squeeze_ unsqueeze unsqueeze_ select slice narrow "
+    "split split_with_sizes unsafe_split chunk unsafe_chunk unbind diagonal unfold alias detach "
+    "detach_ lift_fresh resolve_conj resolve_neg conj _conj real imag view_as_real view_as_complex "
+    "to type_as contiguous result_type size stride is_nonzero item _local_scalar_dense set_ "
+    "is_same_size is_pinned record_stream _has_compatible_shallow_copy_type"
+)
+ALLOCATIONS = _aten("empty empty_like empty_strided new_empty new_empty_strided resize_ resize_as_")
+_ELEMENTWISE = (
+    "abs acos add addcdiv addcmul asin atan atan2 bitwise_and bitwise_not bitwise_or bitwise_xor "
+    "ceil celu clamp clamp_max clamp_min cos cosh div elu erf erfc erfinv exp exp2 expm1 floor "
+    "floor_divide fmod gelu hardsigmoid hardswish hardtanh leaky_relu lerp lgamma log log10 log1p "
+    "log2 logit masked_fill maximum minimum mish mul nan_to_num neg pow reciprocal relu "
+    "remainder round rsqrt rsub sgn sigmoid sign silu sin sinh softplus sqrt sub tan tanh "
+    "threshold tril triu trunc where xlogy"
+)
+ELEMENTWISE = _aten(_ELEMENTWISE) | _aten(
+    "elu gelu hardsigmoid hardswish hardtanh leaky_relu logit mish sigmoid silu softplus tanh "
+    "threshold native_dropout",
+    "{}_backward",
+)
+COMPARISONS = _aten("eq ne lt le gt ge isnan logical_and logical_not logical_or logical_xor")
+IN_PLACE = _aten(_ELEMENTWISE, "{}_")
+FOREACH = _aten(_ELEMENTWISE, "_foreach_{}") | _aten(_ELEMENTWISE, "_foreach_{}_")
+# These have one large output, of the size of their first or second argument.
+LIKE_FIRST = _aten(
+    "_softmax _log_softmax _softmax_backward_data _log_softmax_backward_data cumsum cumprod flip "
+    "roll cat bernoulli native_layer_norm native_layer_norm_backward native_group_norm "
+    "native_group_norm_backward _fused_rms_norm_backward native_batch_norm "
+    "native_batch_norm_backward cudnn_batch_norm cudnn_batch_norm_backward miopen_batch_norm "
+    "miopen_batch_norm_backward"
+)
+LIKE_SECOND = _aten(
+    "max_pool2d_with_indices_backward avg_pool2d_backward _adaptive_avg_pool2d_backward "
+    "mse_loss_backward"
+)
+DROPOUTS = _aten("native_dropout")
+# These write their first argument without reading it, or have next to no output.
+OVERWRITING = _aten(
+    "copy_ fill_ zero_ bernoulli_ uniform_ normal_ random_ exponential_ _foreach_zero_ "
+    "_foreach_copy_ _foreach_norm linalg_vector_norm"
+)
+REDUCTIONS = _aten("sum mean prod amax amin max min argmax argmin all any var std logsumexp")
+FUSED_ADAM = _aten("_fused_adam_ _fused_adamw_")
+FUSED_SGD = _aten("_fused_sgd_ _fused_adagrad_")
+EMBEDDING, EMBEDDING_BACKWARD = "aten::embedding", "aten::embedding_dense_backward"
+INDEX_SELECT, GATHER = "aten::index_select", "aten::gather"
+NLL_LOSS, NLL_LOSS_BACKWARD = "aten::nll_loss_forward", "aten::nll_loss_backward"
+MAX_POOL = "aten::max_pool2d_with_indices"
+# Their work depends on arguments that are not tensors.
+NEED_ARGUMENTS = ALL_CONVOLUTIONS | REDUCTIONS | {EMBEDDING_BACKWARD, INDEX_SELECT, MAX_POOL}
+
+# Parts of the names of kernels that multiply float32 as TF32.
+TF32_KERNELS = ("tf32", "xf32", "tensorop_s1688", "s1688gemm")
+
 ATEN_NAMESPACE = "aten::"
 TENSOR_BASE = "torch._C.TensorBase"
 

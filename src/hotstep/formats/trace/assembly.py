@@ -57,6 +57,7 @@ def build_profile(events: Events) -> Profile:
         tree.step_samples,
         tree.device_samples,
         device=summarise(launches, all_steps) if len(launches) else None,
+        signatures=tree.signatures,
     )
     check(profile)
     waits = waits_for_gloo(calls, windows)

@@ -16,10 +16,9 @@ from hotstep.formats.source import Source
 from hotstep.formats.trace.names import NOT_WORK, frame_of
 from hotstep.formats.trace.scanning import NO_ARGUMENTS, Event, Scanner
 from hotstep.formats.trace.times import Times, from_doubles, from_texts
-from hotstep.model.flops import NEED_ARGUMENTS
 from hotstep.model.frames import Frame, Kind
 from hotstep.model.nodes import NONE, Indices, Mask
-from hotstep.model.torch_names import NODE_NAME
+from hotstep.model.torch_names import NEED_ARGUMENTS, NODE_NAME
 from hotstep.model.units import counted
 
 Numbers = NDArray[np.signedinteger[Any]]
@@ -56,8 +55,8 @@ class Events:
     call_stacks: list[str]
     metadata: bytes  # the text around the list of events
     notes: list[str]
-    arguments: Numbers | None = None  # into argument_texts, where FLOPs depend on them
-    argument_texts: tuple[str, ...] = ()
+    details: Numbers | None = None  # into detail_texts
+    detail_texts: tuple[tuple[str, ...], ...] = ((),)  # an operator's arguments, types and strides
 
     @cached_property
     def kind(self) -> NDArray[np.int8]:
@@ -125,7 +124,7 @@ class _Columns:
         self._names: _Numbering[tuple[str | None, str | None]] = _Numbering()
         self._threads: _Numbering[tuple[object, object]] = _Numbering()
         self._shapes = _Numbering({b"": 0})
-        self._arguments = _Numbering({b"": 0})
+        self._details: _Numbering[tuple[bytes, ...]] = _Numbering({(): 0})
         self._stacks = _Numbering({"": 0})
         self._thread_names: dict[tuple[str, str], str] = {}
         self._pieces: dict[str, list[NDArray[Any]]] = {}
@@ -147,11 +146,14 @@ class _Columns:
         self._endless += int(endless.sum())
         duration[endless] = 0
         shapes = [bytes(s) if (s := a.shapes or a.older_shapes) else b"" for a in arguments]
-        values = [
-            bytes(e.args.values) if e.name in NEED_ARGUMENTS and e.args else b"" for e in spans
+        details: list[tuple[bytes, ...]] = [
+            (bytes(a.values) if e.name in NEED_ARGUMENTS else b"", bytes(a.types), bytes(a.strides))
+            if shape
+            else ()
+            for e, a, shape in zip(spans, arguments, shapes, strict=True)
         ]
         columns = {
-            "arguments": _narrow(self._arguments.of(values) - 1),
+            "details": _narrow(self._details.of(details)),
             "frame": self._names.of([(event.cat, event.name) for event in spans]),
             "thread": _narrow(self._threads.of([(event.pid, event.tid) for event in spans])),
             "start": start,
@@ -201,7 +203,7 @@ class _Columns:
             frames=list(frames),
             threads=threads,
             shape_texts=_tidied(self._shapes)[1:],
-            argument_texts=tuple(text.decode(errors="replace") for text in self._arguments)[1:],
+            detail_texts=tuple(tuple(t.decode(errors="replace") for t in d) for d in self._details),
             call_stacks=list(self._stacks)[1:],
             metadata=metadata,
             notes=notes,

@@ -1,29 +1,38 @@
-"""The FLOPs of each call in a trace that has shapes."""
+"""The FLOPs, bytes and signatures of the operators in a trace that has shapes."""
+
+from dataclasses import replace
 
 import numpy as np
 
 from hotstep.formats.trace.calls import Calls
 from hotstep.formats.trace.events import Events
-from hotstep.model.flops import FORMULAS, Inputs, count_flops
-from hotstep.model.nodes import NONE, Measures
+from hotstep.model.frames import Frame, Kind
+from hotstep.model.identity import number_in_order
+from hotstep.model.inputs import Inputs, Signatures
+from hotstep.model.nodes import NONE, Indices, Nodes
+from hotstep.model.work import Seen, measure_work
 
 
-def flops_of_calls(events: Events, calls: Calls) -> tuple[Measures | None, list[str]]:
-    """None if no operator that has a formula has shapes."""
-    if not events.shape_texts:
-        return None, []
-    chosen = np.flatnonzero(calls.where(lambda f: f.name in FORMULAS) & (calls.event != NONE))
-    event = calls.event[chosen]
-    if not (events.shapes[event] != NONE).any():
-        return None, []
-    arguments = np.full(len(event), NONE) if events.arguments is None else events.arguments[event]
-    keys = np.stack([calls.frame[chosen], events.shapes[event], arguments], axis=1)
-    distinct, number = np.unique(keys, axis=0, return_inverse=True)
-    shape_texts, argument_texts = [*events.shape_texts, ""], [*events.argument_texts, ""]
+def with_work(
+    nodes: Nodes, frames: list[Frame], node: Indices, events: Events, calls: Calls
+) -> tuple[Nodes, Signatures, list[str]]:
+    """`node` is that of each call."""
+    shapes = calls.of_events(events.shapes) if events.shape_texts else np.array(NONE)
+    chosen = np.flatnonzero((calls.kind == Kind.OPERATOR) & (shapes != NONE))
+    if not len(chosen):
+        return nodes, Signatures(), []
+    details = np.zeros(len(chosen), np.uint64)
+    if events.details is not None:
+        details += events.details[calls.event[chosen]].astype(np.uint64)
+    # A node's calls agree in their name and shapes.
+    entry, first = number_in_order(node[chosen].astype(np.uint64) << np.uint64(32) | details)
+    owner = node[chosen[first]]
+    keys = (nodes.frame[owner].tolist(), nodes.shapes[owner].tolist(), details[first].tolist())
+    numbers: dict[tuple[int, int, int], int] = {}
+    which = np.array([numbers.setdefault(key, len(numbers)) for key in zip(*keys, strict=True)])
     inputs = [
-        Inputs(calls.frames[frame].name, shape_texts[shapes], argument_texts[given])
-        for frame, shapes, given in distinct.tolist()
+        Inputs(frames[frame].name, events.shape_texts[shape], *events.detail_texts[detail])
+        for frame, shape, detail in numbers
     ]
-    which = np.full(len(calls), NONE, np.int32)
-    which[chosen] = number.reshape(-1)
-    return count_flops(calls.parent, calls.levels, np.ones(len(calls), np.int8), which, inputs)
+    work = measure_work(nodes, frames, Seen(inputs, owner, which, np.bincount(entry)))
+    return replace(nodes, flops=work.flops, bytes=work.bytes), work.signatures, work.notes

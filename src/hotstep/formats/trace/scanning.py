@@ -28,6 +28,8 @@ class Arguments(msgspec.Struct, gc=False, frozen=True):
     forward_thread: int = field(default=0, name="Fwd thread id")
     shapes: Raw = field(default=_NOTHING, name="Input Dims")
     older_shapes: Raw = field(default=_NOTHING, name="Input dims")
+    types: Raw = field(default=_NOTHING, name="Input type")
+    strides: Raw = field(default=_NOTHING, name="Input Strides")
     values: Raw = field(default=_NOTHING, name="Concrete Inputs")
     call_stack: str = field(default="", name="Call stack")
     name: Any = None

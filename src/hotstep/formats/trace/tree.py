@@ -12,7 +12,7 @@ from hotstep.formats.trace.backward import Graph
 from hotstep.formats.trace.calls import Calls
 from hotstep.formats.trace.device import Launches
 from hotstep.formats.trace.events import Events
-from hotstep.formats.trace.flops import flops_of_calls
+from hotstep.formats.trace.flops import with_work
 from hotstep.formats.trace.modules import find_modules
 from hotstep.formats.trace.occupancy import divide_time
 from hotstep.formats.trace.spans import Spans
@@ -21,6 +21,7 @@ from hotstep.formats.trace.times import Times
 from hotstep.model.builder import derive_cumulative
 from hotstep.model.frames import Frame, Kind
 from hotstep.model.identity import number_in_order, path_hashes, renumbered
+from hotstep.model.inputs import Signatures
 from hotstep.model.nodes import MEASURE_COLUMNS, NONE, Indices, Measures, Nodes
 from hotstep.model.run import Module
 from hotstep.model.torch_names import ANY_PROFILER_STEP, PROFILER_STEP
@@ -38,6 +39,7 @@ class Tree:
     step_samples: NDArray[np.float32]
     device_samples: NDArray[np.float32]
     notes: list[str]
+    signatures: Signatures
 
 
 def build_tree(
@@ -90,9 +92,6 @@ def build_tree(
         device_samples = _device_samples(launches, activity_node, windows.loop, sums.size)
     if graph.records.any():
         measures["graph_nodes"] = sums.of(node[graph.made_node])
-    flops, notes = flops_of_calls(events, calls)
-    if flops is not None:
-        measures["flops"] = sums.of(node, flops)
     if len(windows):
         for name, spans in (("steady_calls", windows.steady), ("between_calls", windows.gaps)):
             on_host = sums.of(node[spans.holds(calls.start) & is_event])
@@ -101,8 +100,9 @@ def build_tree(
         measures["steady_self_ns"], samples = _steady_times(calls, windows.steady, sums)
         measures["between_self_ns"] = sums.self_ns(windows.gaps)
     nodes = Nodes(**keys, **measures)  # type: ignore[arg-type]
+    nodes, signatures, notes = with_work(nodes, frames, node, events, calls)
     nodes = replace(nodes, **derive_cumulative(nodes))
-    return Tree(nodes, frames, modules, samples, device_samples, notes)
+    return Tree(nodes, frames, modules, samples, device_samples, notes, signatures)
 
 
 class _Sums:

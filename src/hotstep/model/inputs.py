@@ -1,0 +1,243 @@
+"""What operators were given: types, shapes and layouts."""
+
+import json
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hotstep.model.nodes import NONE, Indices, Measures
+from hotstep.model.torch_names import TYPE_NAMES
+
+ITEM_BYTES = {
+    **dict.fromkeys(("bool", "int8", "uint8", "float8"), 1),
+    **dict.fromkeys(("float16", "bfloat16", "int16", "uint16"), 2),
+    **dict.fromkeys(("float32", "int32", "uint32"), 4),
+    **dict.fromkeys(("float64", "int64", "uint64", "complex64"), 8),
+    "complex128": 16,
+}
+_LARGEST = 1 << 62
+
+
+class Inputs(NamedTuple):
+    """One operator on one kind of inputs, as a trace has it. Each text is JSON, or empty."""
+
+    name: str
+    shapes: str
+    arguments: str = ""
+    types: str = ""
+    strides: str = ""
+
+
+class Operand(NamedTuple):
+    """A tensor that an operator was given. Its shape may vary from call to call."""
+
+    position: int  # among the operator's arguments; the tensors of a list share theirs
+    dtype: str  # a key of ITEM_BYTES; empty if unknown
+    shape: list[int]  # the most that each dimension was
+    smallest: list[int]  # and the least
+    layout: str  # contiguous, channels_last, permuted, broadcast or sliced; empty if unknown
+    grows: int = NONE  # the dimension that was one longer in each call than in the last
+
+    @property
+    def sizes(self) -> list[int | str]:
+        """The shape, with a range such as "1…128" for a dimension that varies."""
+        pairs = zip(self.smallest, self.shape, strict=False)
+        return [most if least == most else f"{least}…{most}" for least, most in pairs]
+
+    def __str__(self) -> str:
+        return f"{self.dtype}[{', '.join(map(str, self.sizes))}]"
+
+
+class Signature(NamedTuple):
+    """Calls that agree in the number, types, ranks and layouts of their tensors."""
+
+    operands: list[Operand]
+    # As in a trace, such as "[2, 2]" or "False". Only for torch_names.NEED_ARGUMENTS.
+    arguments: list[str]
+
+    @property
+    def dtype(self) -> str:
+        """The type that the work is in: of the largest tensor, and a floating one if any is."""
+        typed = [operand for operand in self.operands if operand.dtype]
+        if not typed:
+            return ""
+        return max(
+            typed, key=lambda o: (bool(o.shape), "float" in o.dtype, math.prod(o.shape))
+        ).dtype
+
+    def __str__(self) -> str:
+        return ", ".join(map(str, self.operands))
+
+
+def _no_indices() -> Indices:
+    return np.empty(0, np.int32)
+
+
+def _no_measures() -> Measures:
+    return np.empty(0)
+
+
+@dataclass(frozen=True, eq=False)
+class Signatures:
+    """One entry for each signature of each operator node that was looked at. Most have one."""
+
+    table: list[Signature] = field(default_factory=list)
+    node: Indices = field(default_factory=_no_indices)
+    signature: Indices = field(default_factory=_no_indices)  # into table
+    calls: Measures = field(default_factory=_no_measures)  # a node's entries add up to its calls
+    # The share of the floating-point values that were sampled; NaN if none was.
+    denormals: Measures = field(default_factory=_no_measures)
+
+    def __len__(self) -> int:
+        return len(self.node)
+
+    def commonest(self, size: int) -> Indices:
+        """For each of `size` nodes, its entry with the most calls; NONE if it has none."""
+        entry = np.full(size, NONE, np.int32)
+        order = np.argsort(self.calls, kind="stable")
+        entry[self.node[order]] = order
+        return entry
+
+    def moved(self, place: Indices) -> "Signatures":
+        """For a tree whose nodes have these new numbers. NONE drops a node."""
+        kept = place[self.node] != NONE
+        return replace(
+            self,
+            node=place[self.node[kept]],
+            signature=self.signature[kept],
+            calls=self.calls[kept],
+            denormals=self.denormals[kept],
+        )
+
+
+def joined(parts: Sequence[Signatures]) -> Signatures:
+    """The entries of several tables for the same tree, with those that agree folded into one."""
+    found: dict[tuple[int, Any], list[tuple[Signature, float, float]]] = {}
+    for part in parts:
+        kinds = [_kind(signature) for signature in part.table]
+        columns = (part.node, part.signature, part.calls, part.denormals)
+        for node, which, *rest in zip(*(column.tolist() for column in columns), strict=True):
+            found.setdefault((node, kinds[which]), []).append((part.table[which], *rest))
+    numbers: dict[Any, int] = {}
+    table: list[Signature] = []
+    rows = []
+    for (node, kind), entries in found.items():
+        signatures, calls, denormals = zip(*entries, strict=True)
+        folded = _folded(signatures)
+        ranges = tuple((*o.shape, *o.smallest, o.grows) for o in folded.operands)
+        number = numbers.setdefault((kind, ranges, *folded.arguments), len(table))
+        if number == len(table):
+            table.append(folded)
+        sampled = [(d, n) for d, n in zip(denormals, calls, strict=True) if n and not math.isnan(d)]
+        share = sum(d * n for d, n in sampled) / sum(n for _, n in sampled) if sampled else math.nan
+        rows.append((node, number, sum(calls), share))
+    node_of, number_of, all_calls, shares = np.array(rows, np.float64).reshape(-1, 4).T.copy()
+    return Signatures(
+        table, node_of.astype(np.int32), number_of.astype(np.int32), all_calls, shares
+    )
+
+
+def _kind(signature: Signature) -> tuple[Any, ...]:
+    return tuple((o.position, o.dtype, len(o.shape), o.layout) for o in signature.operands)
+
+
+def _folded(signatures: Sequence[Signature]) -> Signature:
+    """They are in the order in which they were first seen."""
+    if len(signatures) == 1:
+        return signatures[0]
+    operands = []
+    for same in zip(*(signature.operands for signature in signatures), strict=True):
+        most = np.array([operand.shape for operand in same], np.int64)
+        least = np.array([operand.smallest for operand in same], np.int64)
+        grows = max(operand.grows for operand in same)
+        operands.append(
+            same[0]._replace(
+                shape=most.max(axis=0).tolist(),
+                smallest=least.min(axis=0).tolist(),
+                grows=_growing(most) if grows == NONE else grows,
+            )
+        )
+    return Signature(operands, signatures[0].arguments)
+
+
+def _growing(shapes: Any) -> int:
+    """Calls that were not looked at leave gaps, so most of the changes are enough."""
+    by_one = (np.diff(shapes, axis=0) == 1).sum(axis=0)
+    enough = by_one.size and by_one.max() >= max(3, 0.6 * (len(shapes) - 1))
+    return int(by_one.argmax()) if enough else NONE
+
+
+class Tensor(NamedTuple):
+    """One tensor in one call."""
+
+    position: int
+    dtype: str
+    shape: list[int]
+    strides: list[int] | None
+
+    @property
+    def layout(self) -> str:
+        if self.strides is None:
+            return ""
+        # The stride of a dimension of one means nothing.
+        steps = [(s, n, d) for d, (n, s) in enumerate(zip(self.shape, self.strides, strict=True))]
+        steps = sorted((step for step in steps if step[1] > 1), reverse=True)
+        expected = 1
+        for stride, size, _ in reversed(steps):
+            if stride != expected:
+                return "sliced" if stride else "broadcast"
+            expected *= size
+        order = [dimension for *_, dimension in steps]
+        if order == sorted(order):
+            return "contiguous"
+        last = len(self.shape) in (4, 5) and order[-1] == 1 and order[:-1] == sorted(order[:-1])
+        return "channels_last" if last else "permuted"
+
+
+def tensors_of(inputs: Inputs) -> list[Tensor] | None:
+    """None if the texts are damaged. A trace does not give the types in a list of tensors."""
+    try:
+        shapes, types, strides = (
+            json.loads(text or "[]") for text in (inputs.shapes, inputs.types, inputs.strides)
+        )
+        return list(_tensors(shapes, types, strides))
+    except (ValueError, TypeError, LookupError, RecursionError):
+        return None
+
+
+def _tensors(shapes: list[Any], types: list[Any], strides: list[Any]) -> Iterator[Tensor]:
+    for position, shape in enumerate(shapes):
+        named = types[position] if position < len(types) else ""
+        steps = strides[position] if position < len(strides) else None
+        if shape and isinstance(shape[0], list):
+            for index, one in enumerate(shape):
+                dtype = named[index] if isinstance(named, list) else ""
+                yield _tensor(position, dtype, one, steps[index] if steps else None)
+        elif shape or (isinstance(named, str) and named in TYPE_NAMES):
+            yield _tensor(position, named, shape, steps)
+
+
+def _tensor(position: int, named: str, shape: Any, strides: Any) -> Tensor:
+    if not _are_sizes(shape) or math.prod(shape) > _LARGEST:
+        raise ValueError("not a shape")
+    fits = _are_sizes(strides) and len(strides) == len(shape)
+    return Tensor(position, TYPE_NAMES.get(named, ""), shape, strides if fits else None)
+
+
+def _are_sizes(sizes: Any) -> bool:
+    return isinstance(sizes, list) and all(type(n) is int and 0 <= n <= _LARGEST for n in sizes)
+
+
+def arguments_of(inputs: Inputs) -> list[str]:
+    try:
+        return [str(argument) for argument in json.loads(inputs.arguments or "[]")]
+    except (ValueError, TypeError, RecursionError):
+        return []
+
+
+def signature_of(tensors: list[Tensor], arguments: list[str]) -> Signature:
+    operands = [Operand(t.position, t.dtype, t.shape, t.shape, t.layout) for t in tensors]
+    return Signature(operands, arguments)

@@ -1,0 +1,81 @@
+"""What GPUs can do, by name: dense rates from their makers' data sheets."""
+
+import os
+import re
+
+from hotstep.errors import HotstepError
+from hotstep.model.inputs import ITEM_BYTES
+from hotstep.model.run import Peaks
+
+OVERRIDE = "HOTSTEP_GPU_PEAKS"
+TF32 = "tf32"  # float32 tensors, multiplied with a shorter mantissa
+
+_TYPES = ("float64", "float32", TF32, "float16", "bfloat16", "float8", "int8")
+# The first pattern that a name has is taken. TFLOP/s in the order of _TYPES, then GB/s.
+# 0 is for a type that the device has no fast units for, or that its data sheet leaves out.
+_TABLE = (
+    (r"GB200", (40, 80, 1250, 2500, 2500, 5000, 5000), 8000),
+    (r"B200", (37, 75, 1100, 2250, 2250, 4500, 4500), 7700),
+    (r"H200 NVL", (60, 60, 417, 835, 835, 1670, 1670), 4800),
+    (r"H200", (67, 67, 494, 989, 989, 1979, 1979), 4800),
+    (r"H100 NVL", (60, 60, 417, 835, 835, 1670, 1670), 3900),
+    (r"H100 PCIe", (51, 51, 378, 756, 756, 1513, 1513), 2000),
+    (r"H100 80GB HBM3|H100.SXM5?", (67, 67, 494, 989, 989, 1979, 1979), 3350),
+    (r"A100.SXM4.80GB", (19.5, 19.5, 156, 312, 312, 0, 624), 2039),
+    (r"A100.80GB.PCIe|A100.PCIE.80GB", (19.5, 19.5, 156, 312, 312, 0, 624), 1935),
+    (r"A100", (19.5, 19.5, 156, 312, 312, 0, 624), 1555),
+    (r"A40", (0, 37.4, 74.8, 149.7, 149.7, 0, 299.3), 696),
+    (r"A30", (10.3, 10.3, 82, 165, 165, 0, 330), 933),
+    (r"A10", (0, 31.2, 62.5, 125, 125, 0, 250), 600),
+    (r"L40S", (0, 91.6, 183, 362, 362, 733, 733), 864),
+    (r"L40", (0, 90.5, 90.5, 181, 181, 362, 362), 864),
+    (r"L4", (0, 30.3, 60, 121, 121, 242, 242), 300),
+    (r"T4", (0, 8.1, 0, 65, 0, 0, 130), 320),
+    (r"V100S", (8.2, 16.4, 0, 130, 0, 0, 0), 1134),
+    (r"V100.PCIE", (7, 14, 0, 112, 0, 0, 0), 900),
+    (r"V100", (7.8, 15.7, 0, 125, 0, 0, 0), 900),
+    (r"RTX A6000", (0, 38.7, 77.4, 154.8, 154.8, 0, 309.7), 768),
+    # GeForce cards, with sums in float32 as torch takes them.
+    (r"RTX 5090$", (0, 104.8, 104.8, 209.5, 209.5, 419, 838), 1792),
+    (r"RTX 4090$", (0, 82.6, 82.6, 165.2, 165.2, 330.3, 660.6), 1008),
+    (r"RTX 3090$", (0, 35.6, 35.6, 71, 71, 0, 284), 936),
+    (r"MI325X", (163.4, 163.4, 653.7, 1307.4, 1307.4, 2614.9, 2614.9), 6000),
+    (r"MI300X", (163.4, 163.4, 653.7, 1307.4, 1307.4, 2614.9, 2614.9), 5300),
+    (r"MI300A", (122.6, 122.6, 490.3, 980.6, 980.6, 1961.2, 1961.2), 5300),
+    # torch sees each half of an MI250X or MI250 as a device.
+    (r"MI250X", (47.9, 47.9, 0, 191.5, 191.5, 0, 191.5), 1638),
+    (r"MI250", (45.3, 45.3, 0, 181, 181, 0, 181), 1638),
+    (r"MI210", (45.3, 45.3, 0, 181, 181, 0, 181), 1638),
+)
+
+
+def gpu_peaks(name: str) -> Peaks | None:
+    """None for an unknown device, and for a slice of one. The environment has the last word."""
+    rates: dict[str, float] = {}
+    for pattern, teraflops, gigabytes in _TABLE:
+        if re.search(rf"\b(?:{pattern})\b", name, re.IGNORECASE) and "MIG" not in name:
+            rates = {t: rate * 1e12 for t, rate in zip(_TYPES, teraflops, strict=True) if rate}
+            rates["bandwidth"] = gigabytes * 1e9
+            break
+    rates |= _overridden()
+    if not rates:
+        return None
+    bandwidth = {0: rates.pop("bandwidth")} if "bandwidth" in rates else {}
+    return Peaks(name or "GPU", rates, bandwidth)
+
+
+def _overridden() -> dict[str, float]:
+    rates = {}
+    for setting in os.environ.get(OVERRIDE, "").replace(",", " ").split():
+        key, _, text = setting.partition("=")
+        try:
+            rate = float(text)
+        except ValueError:
+            rate = 0
+        if key not in (*ITEM_BYTES, TF32, "bandwidth") or not 1e6 <= rate < 1e19:
+            raise HotstepError(
+                f"{OVERRIDE} has {setting!r:.60}; give FLOP/s by type and bytes a second, as in "
+                "float32=67e12,bfloat16=989e12,bandwidth=3.35e12"
+            )
+        rates[key] = rate
+    return rates
