@@ -19,6 +19,9 @@ def test_a_saved_file_opens_whole(version):
     for view, rows in then["rows"].items():
         now = profile.view(view, **then["options"].get(view, {})).rows
         # Later releases may add columns.
-        assert [{key: row[key] for key in rows[0]} for row in now] == rows, view
+        now = [{key: row[key] for key in rows[0]} for row in now]
+        if view in ("functions", "tree"):  # which now lead with the loop
+            now, rows = sorted(now, key=json.dumps), sorted(rows, key=json.dumps)
+        assert now == rows, view
     data = profile.data
     assert {name: len(getattr(data, name)) for name in then["sizes"]} == then["sizes"]

@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import re
 
 import pytest
 from rich.cells import cell_len
@@ -9,7 +10,7 @@ from hotstep import render
 from hotstep.model import units
 from hotstep.model.table import Column, Table
 from hotstep.render import as_html
-from hotstep.render.grid import shorten
+from hotstep.render.shortening import shorten, shorten_together
 
 HOSTILE = "=SUM(1)\x1b[31m\n<b>|*x*[red]"
 COLUMNS = [Column("name"), Column("self_ns", "ns", "self"), Column("device_ns", "ns")]
@@ -124,8 +125,31 @@ def test_html_escapes_names():
     [
         ("<method 'run_backward' of 'torch._C._EngineBase' objects>", "<_EngineBase.run_backward>"),
         ("autograd::engine::evaluate_function: AddmmBackward0", "…: AddmmBackward0"),
-        ("void at::native::batch_norm_kernel<float, 512>(int)", "…batch_norm_kernel<float, 5…"),
+        ("void at::native::batch_norm_kernel<float, 512>(int)", "…batch_norm_kernel<float…"),
+        ("aten::_native_batch_norm_legit", "…_native_batch_norm_legit"),
     ],
 )
 def test_a_long_name_keeps_what_tells_it_apart(name, short):
     assert shorten(name, 28) == short
+
+
+CUTLASS = "void cutlass::Kernel2<cutlass_80_wmma_tensorop_bf16_s161616gemm_bf16_16x16_{}>(Params)"
+ATTENTION = "aten::_scaled_dot_product_flash_attention_for_cpu"
+
+
+@pytest.mark.parametrize("width", [20, 24, 32])
+@pytest.mark.parametrize(
+    ("unit", "wanted"),
+    [
+        ("text", {ATTENTION: "scaled|product|attention", f"{ATTENTION}_backward": "backward"}),
+        (
+            "text",
+            {CUTLASS.format(f"{x}_align8"): x[-2:] for x in ("64x1_tn", "64x1_nn", "64x1_nt")},
+        ),
+        ("path", {f"T5.{x}.block.0.layer.0.SelfAttention.q": x for x in ("encoder", "decoder")}),
+    ],
+)
+def test_names_that_share_most_words_keep_the_others(unit, wanted, width):
+    short = shorten_together(list(wanted), [width] * len(wanted), unit)
+    assert len(set(short)) == len(wanted) and max(map(len, short)) <= width
+    assert all(re.search(word, name) for word, name in zip(wanted.values(), short, strict=True))

@@ -32,11 +32,13 @@ def test_a_diff_does_not_depend_on_how_many_steps_were_covered():
     }
 
 
-def test_the_summary_has_one_step_of_the_runtime_and_says_what_the_device_covers():
+def test_the_summary_has_one_step_of_the_runtime_and_of_the_device():
     summary = view(recording(2), "summary")
     (ops,) = [table for table in summary.sections if table.view == "ops"]
     assert {row["name"]: (row["calls"], row["self_ns"]) for row in ops.rows} == {
         "aten::mm": (1, 300),
         "cudaLaunchKernel": (1, 700),
     }
-    assert any(line.startswith("Over 2 steps, the device was busy 100 ns") for line in summary.lead)
+    assert (
+        "The host bounds the step: the device is busy 50 ns (5%) and idle 950 ns." in summary.lead
+    )

@@ -288,13 +288,13 @@ def test_a_sleeping_side_thread_does_not_lead():
     assert [row["line"] for row in view(profile, "summary").sections[0].rows] == [2]
 
 
-def test_a_large_model_keeps_its_top_levels_and_dearest_layers_on_the_screen():
-    layers = "".join(f"  module Net.h.{i} class=Block\n    op a self={i}\n" for i in range(100))
+def test_a_large_model_keeps_its_top_levels_and_slowest_layers_on_the_screen():
+    layers = "".join(f"  module Net.h.{i} class=B{i}\n    op a self={i}\n" for i in range(100))
     table = view(tree(f"module Net\n{layers}"), "modules")
     shown = [(row["_indent"], row["path"]) for row in table.screen.rows]
     assert len(table.rows) == 102
-    assert shown == [(0, "Net"), (1, "h (Module)"), *((2, f"{i} (Block)") for i in range(42, 100))]
-    assert "60 of 102 modules" in table.screen.notes[0]
+    assert shown == [(0, "Net"), (1, "h (Module)"), *((2, f"{i} (B{i})") for i in range(42, 100))]
+    assert "--limit 102 lists every module" in table.screen.notes[0]
 
 
 def test_arithmetic_is_of_both_passes_and_its_rate_is_over_their_time():

@@ -90,7 +90,7 @@ def test_the_summary_has_the_device_memory_and_recompilations():
         compilations=[Compilation(where, 0, MS, None), Compilation(where, 2, MS, "size mismatch")],
     )
     text = text_of(profile)
-    assert "busy 3.00 ms (75%) and idle 1.00 ms" in text
+    assert "busy 1.00 ms (75%) and idle 333 µs" in text
     assert "cuda:0 peaked at 3.00 GiB, at app.py:3" in text
     assert "forward (app.py:10) was recompiled 1 time, last because: size mismatch" in text
 

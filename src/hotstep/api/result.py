@@ -20,6 +20,7 @@ class ViewOptions(TypedDict, total=False):
     filter: str | None  # keep the rows that contain this text
     own: PathLike | Sequence[PathLike] | None  # only what lies here is your code
     raw: bool  # leave hotstep's overhead in the times
+    per_step: bool  # one step after warm-up, and not all that was recorded
 
 
 class Profile:
@@ -49,6 +50,10 @@ class Profile:
     def modules(self, **options: Unpack[ViewOptions]) -> Table:
         """The module tree, with forward and backward time."""
         return self.view("modules", **options)
+
+    def classes(self, **options: Unpack[ViewOptions]) -> Table:
+        """Each class of modules, with its time over all of them."""
+        return self.view("classes", **options)
 
     def stacks(self, **options: Unpack[ViewOptions]) -> Table:
         """The deepest stack. The table also has `depth`, `distinct`, `frames` and `cycles`."""

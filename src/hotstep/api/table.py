@@ -32,6 +32,16 @@ class Table:
         return self.data.notes
 
     @property
+    def covers(self) -> str:
+        """A sentence on what the figures are of: the whole run, or one step."""
+        return self.data.covers
+
+    @property
+    def total(self) -> dict[str, Any] | None:
+        """With a filter, the total of the rows that it kept."""
+        return self.data.total
+
+    @property
     def run(self) -> dict[str, Any]:
         return self.data.run
 

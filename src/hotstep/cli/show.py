@@ -10,6 +10,7 @@ EXAMPLES = """\
 examples:
   hotstep show train.hotstep                       the summary
   hotstep show train.hotstep --by modules          forward and backward times
+  hotstep show train.hotstep --by classes --per-step
   hotstep show train.hotstep --by lines --own src  only the lines under src/
   hotstep show train.hotstep --by ops --stack 5    who called each operator
   hotstep show train.hotstep --by functions --sort cumtime --limit 40
@@ -33,13 +34,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--own", metavar="PATH", action="append", help="only code under PATH is yours; repeatable")
     add("--focus", metavar="FUNCTION", help="tree: show its callers and callees")
     add("--raw", action="store_true", help="times as measured, with hotstep's overhead in them")
+    add("--per-step", action="store_true", help="one step after warm-up, as the summary gives")
     add_format_argument(parser)
 
 
 def execute(arguments: argparse.Namespace) -> int:
     name = arguments.by or _implied_view(arguments)
     views.check_name(name)  # before a long read
-    flags = ("sort", "limit", "filter", "stack", "shapes", "own", "focus", "raw")
+    flags = ("sort", "limit", "filter", "stack", "shapes", "own", "focus", "raw", "per_step")
     table = load(*arguments.paths).view(name, **{flag: getattr(arguments, flag) for flag in flags})
     print_table(table, arguments.format)
     return 0

@@ -17,6 +17,10 @@ from hotstep.model.steps import Steps
 # Version 1's notes had no topic. These are words that they had.
 _TOPICS_IN_1 = {
     "steps were recorded": Topic.SCHEDULE,
+    "A step ends": Topic.STEPS,
+    "Samples are": Topic.SAMPLES,
+    "step saved": Topic.MEMORY,
+    "share a node": Topic.TREE,
     "Skipped ": Topic.SKIPPED_FILE,
 }
 

@@ -15,6 +15,7 @@ class Topic(StrEnum):
     TREE = "tree"  # calls that share a node
     MODULES = "modules"  # how modules were named or nested
     LINES = "lines"  # how well the running line is known
+    DEFINITION = "definition"  # what a figure of the JSON means
     DEVICE = "device"
     ROOFLINE = "roofline"  # FLOPs, bytes and peaks
     MEMORY = "memory"

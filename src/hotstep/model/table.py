@@ -41,11 +41,13 @@ class Table:
     notes: list[str] = field(default_factory=list)
     run: dict[str, Any] = field(default_factory=dict)
     beside: dict[str, Any] = field(default_factory=dict)  # further keys of the JSON object
+    covers: str = ""  # a sentence on what the figures are of: the whole run, or one step
+    total: Row | None = None  # of the rows that a filter kept, for the columns that have one
     sorted_by: str = ""  # a column that a narrow screen must keep
     # The rest is for people, and is in neither JSON nor CSV.
     title: str = ""
     lead: list[str] = field(default_factory=list)  # sentences above the rows
-    rows_first: bool = False  # a terminal puts the rows above the sentences
+    quiet: list[str] = field(default_factory=list)  # those notes that do not bear on this table
     screen: "Table | None" = None  # fewer rows and columns, to show instead on a screen
     sections: list["Table"] = field(default_factory=list)  # further tables, below the rows
     commands: list[str] = field(default_factory=list)  # what to run next

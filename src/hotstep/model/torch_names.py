@@ -21,11 +21,19 @@ ANY_PROFILER_STEP = "ProfilerStep*"  # as in torch's own tables
 TRACED_GC = "Python GC"
 LABEL_ENTRY = ("profiler.py", "__enter__")
 
+# torch.utils.checkpoint's file, and its functions by the last part of their names.
+CHECKPOINT_FILE = "torch/utils/checkpoint.py"
+CHECKPOINT_ENTRY = "checkpoint"
+CHECKPOINT_RECOMPUTE = "recompute_fn"
+CHECKPOINT_UNPACK = "unpack_hook"
+
 # Optimizers and loaders
 
 OPTIMIZER_STEP = "Optimizer.step#"
 OPTIMIZER_ZERO_GRAD = "Optimizer.zero_grad#"
 LOADER_NEXT = "enumerate(DataLoader)#"
+# What only a DataLoader's pinning thread does much of: its function, and its operator.
+PINNING = ("_pin_memory_loop", "aten::pin_memory")
 
 # Modules
 

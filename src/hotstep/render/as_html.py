@@ -4,7 +4,17 @@ from collections.abc import Iterator
 from html import escape
 
 from hotstep.model.table import HEADING, INDENT, Column, Row, Table
-from hotstep.render.cells import cell, filled_columns, frames, heading, is_number, printable
+from hotstep.render.cells import (
+    cell,
+    filled_columns,
+    frames,
+    heading,
+    is_number,
+    notes_for_people,
+    printable,
+    rows_with_total,
+    sections_on_screen,
+)
 
 
 def render(table: Table) -> str:
@@ -18,15 +28,17 @@ def _blocks(table: Table) -> Iterator[str]:
         yield f"<p><strong>{_text(table.title)}</strong></p>"
     if table.lead:
         yield f"<p>{'<br>'.join(map(_text, table.lead))}</p>"
+    if table.covers and table.rows and not table.title:
+        yield f"<p><small>{_text(table.covers)}</small></p>"
     if columns := filled_columns(shown):
         yield "<table><thead><tr>"
         yield from (f'<th style="{_style(c)}">{_text(heading(c))}</th>' for c in columns)
         yield "</tr></thead><tbody>"
-        yield from (f"<tr>{''.join(_cells(row, columns))}</tr>" for row in shown.rows)
+        yield from (f"<tr>{''.join(_cells(row, columns))}</tr>" for row in rows_with_total(shown))
         yield "</tbody></table>"
-    for section in table.sections:
+    for section in sections_on_screen(table):
         yield from _blocks(section)
-    if notes := [*(table.screen.notes if table.screen else []), *table.notes]:
+    if notes := notes_for_people(table, on_screen=True):
         yield f"<p><small>{'<br>'.join(map(_text, notes))}</small></p>"
     yield from (f"<p>Go deeper: <code>{_text(command)}</code></p>" for command in table.commands)
 

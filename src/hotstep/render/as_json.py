@@ -12,6 +12,8 @@ def render(table: Table) -> str:
     members = {
         "view": _dumps(table.view),
         "rows": f"[\n{rows}\n  ]" if rows else "[]",
+        **({"total": _dumps(table.total)} if table.total else {}),
+        **({"covers": _dumps(table.covers)} if table.covers else {}),
         **{key: _dumps(value) for key, value in table.beside.items()},
         "notes": _dumps(table.notes),
         "run": _dumps(table.run),

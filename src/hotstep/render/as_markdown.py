@@ -4,7 +4,16 @@ import re
 from collections.abc import Iterator
 
 from hotstep.model.table import HEADING, INDENT, Column, Row, Table
-from hotstep.render.cells import cell, filled_columns, frames, heading, is_number, printable
+from hotstep.render.cells import (
+    cell,
+    filled_columns,
+    frames,
+    heading,
+    is_number,
+    notes_for_people,
+    printable,
+    rows_with_total,
+)
 
 # An underscore inside a word means nothing to Markdown, and names are full of them.
 _MARKUP = re.compile(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])")
@@ -19,17 +28,19 @@ def _blocks(table: Table) -> Iterator[str]:
     if table.title:
         yield f"**{_text(table.title)}**"
     yield from map(_paragraph, table.lead)
+    if table.covers and table.rows and not table.title:
+        yield _paragraph(table.covers)
     if columns := filled_columns(table):
         lines = [
             [_text(heading(column)) for column in columns],
             ["--:" if is_number(column) else ":--" for column in columns],
-            *(_cells(row, columns) for row in table.rows),
+            *(_cells(row, columns) for row in rows_with_total(table)),
         ]
         yield "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
     for section in table.sections:
         yield from _blocks(section)
-    if table.notes:
-        yield "\n".join(f"- {_paragraph(note)}" for note in table.notes)
+    if notes := notes_for_people(table, on_screen=False):
+        yield "\n".join(f"- {_paragraph(note)}" for note in notes)
     yield from (f"    {printable(command)}" for command in table.commands)
 
 

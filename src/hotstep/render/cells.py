@@ -69,3 +69,22 @@ def frames(stack: list[Row]) -> list[str]:
 def filled_columns(table: Table) -> list[Column]:
     """The columns that have something in them."""
     return [c for c in table.columns if any(row.get(c.key) is not None for row in table.rows)]
+
+
+def rows_with_total(table: Table) -> list[Row]:
+    """The total is named in the first column of words, and is left out where it is the one row."""
+    words = [column for column in filled_columns(table) if not is_number(column)]
+    if not table.total or table.total["rows"] < 2 or not words:
+        return table.rows
+    return [*table.rows, table.total | {words[0].key: f"Total of {table.total['rows']:,} rows"}]
+
+
+def notes_for_people(table: Table, *, on_screen: bool) -> list[str]:
+    """Those that bear on this table. The JSON has them all."""
+    screen = table.screen if on_screen else None
+    quiet = {*table.quiet, *(screen.quiet if screen else ())}
+    return [note for note in (*(screen.notes if screen else ()), *table.notes) if note not in quiet]
+
+
+def sections_on_screen(table: Table) -> list[Table]:
+    return (table.screen and table.screen.sections) or table.sections

@@ -1,11 +1,19 @@
 """Fits a table's rows to a width: it moves, shortens and at last drops columns, and says so."""
 
-import re
 import textwrap
 from collections.abc import Iterator
 
 from hotstep.model.table import HEADING, INDENT, Column, Row, Table
-from hotstep.render.cells import cell, filled_columns, frames, heading, is_number, printable
+from hotstep.render.cells import (
+    cell,
+    filled_columns,
+    frames,
+    heading,
+    is_number,
+    printable,
+    rows_with_total,
+)
+from hotstep.render.shortening import shorten, shorten_together, width_of
 
 Line = list[tuple[str, str]]  # pieces of text, each with its rich style
 
@@ -13,44 +21,7 @@ _GAP = 2
 _BELOW = 4  # the indent of what is shown under a row
 _LEAST = {"source": 30, "place": 22, "path": 22}
 _LEAST_FIRST, _LEAST_OTHER = 24, 12
-# What a long name can best spare.
-_ABBREVIATIONS = [
-    (re.compile(r"^<method '(\w+)' of '(?:\w+\.)*(\w+)' objects>$"), r"<\2.\1>"),
-    (re.compile(r"^<built-in (?:method|function) (?:torch\._C\.)?(\S+).*>$"), r"<\1>"),
-    (re.compile(r"^autograd::engine::evaluate_function:"), "…:"),
-    (re.compile(r"^void (?:[\w()]+::|\(anonymous namespace\)::)*"), "…"),
-]
-# A kernel's signature, or a module's name with its class.
-_PART_OF_FOLDER = re.compile("^…[^/]*/")
-_DETAIL_AT_END = re.compile(r"void |\S+ \(\w+\)$")
 _STYLES = {"place": "dim", "source": "cyan"}
-
-
-def width_of(text: str) -> int:
-    if text.isascii() or max(text) < "\u0300":
-        return len(text)
-    from rich.cells import cell_len
-
-    return cell_len(text)
-
-
-def shorten(text: str, width: int, unit: str = "text") -> str:
-    """A path keeps its end, source its start, and a name some of both."""
-    if width_of(text) <= width:
-        return text
-    of_name = 1.0 if _DETAIL_AT_END.match(text) else 0.4
-    at_start = {"path": 0.0, "place": 0.0, "source": 1.0}.get(unit, of_name)
-    for pattern, shorter in _ABBREVIATIONS if unit == "text" else ():
-        text = pattern.sub(shorter, text)
-    if width_of(text) <= width:
-        return text
-    for kept in range(min(width, len(text)) - 1, 0, -1):
-        start = round(kept * at_start)
-        short = f"{text[:start]}…{text[len(text) - (kept - start) :]}"
-        if width_of(short) <= width:
-            # Half a folder's name only misleads.
-            return _PART_OF_FOLDER.sub("…/", short) if unit in ("path", "place") else short
-    return "…"
 
 
 def wrapped(text: str, width: int, style: str = "", indent: int = 0, hang: int = 0) -> list[Line]:
@@ -71,7 +42,7 @@ def wrapped(text: str, width: int, style: str = "", indent: int = 0, hang: int =
 class Grid:
     def __init__(self, table: Table, width: int) -> None:
         self.notes: list[str] = []
-        self._rows, self._width = table.rows, width
+        self._rows, self._width = rows_with_total(table), width
         columns = filled_columns(table)
         self._below = [column for column in columns if column.unit in ("stack", "prose")]
         self._columns = [column for column in columns if column not in self._below]
@@ -81,19 +52,27 @@ class Grid:
         self._step = 2 if deepest * 2 <= width // 4 else 1
         self._widths = {column: self._natural_width(column) for column in self._columns}
         self._fit(table.sorted_by)
+        self._short = {c: self._shortened(c) for c in self._columns if not is_number(c)}
 
     def lines(self) -> list[Line]:
         if not self._columns and not self._below:
             return []
-        lines = [self._line({c: heading(c) for c in self._columns}, 0, "bold")]
+        lines = [
+            self._line(
+                {c: shorten(heading(c), self._widths[c], "source") for c in self._columns}, "bold"
+            )
+        ]
         if len(self._columns) < 2:
             lines.clear()
-        for row in self._rows:
+        for index, row in enumerate(self._rows):
             if HEADING in row:
                 lines.append([(shorten(printable(row[HEADING]), self._width, "path"), "bold")])
                 continue
-            cells = {column: cell(row.get(column.key), column) for column in self._columns}
-            lines += [self._line(cells, self._indent(row)), *self._lines_below(row)]
+            cells = {
+                c: self._short[c][index] if c in self._short else cell(row.get(c.key), c)
+                for c in self._columns
+            }
+            lines += [self._line(cells), *self._lines_below(row)]
         return lines
 
     def _indent(self, row: Row) -> int:
@@ -145,12 +124,20 @@ class Grid:
                 break
             self._widths[roomiest] -= 1
 
-    def _line(self, cells: dict[Column, str], indent: int, style: str = "") -> Line:
+    def _shortened(self, column: Column) -> list[str]:
+        """Each row's cell, indented."""
+        width = self._widths[column]
+        margins = [
+            min(self._indent(row), width // 2) if column == self._first else 0 for row in self._rows
+        ]
+        texts = [cell(row.get(column.key), column) for row in self._rows]
+        short = shorten_together(texts, [width - margin for margin in margins], column.unit)
+        return [" " * margin + text for margin, text in zip(margins, short, strict=True)]
+
+    def _line(self, cells: dict[Column, str], style: str = "") -> Line:
         line: Line = []
         for column, text in cells.items():
             width = self._widths[column]
-            margin = min(indent, width // 2) if column == self._first else 0
-            text = " " * margin + shorten(text, width - margin, "text" if style else column.unit)
             padding = " " * (width - width_of(text))
             text = padding + text if is_number(column) else text + padding
             line.append((" " * _GAP * bool(line) + text, style or _STYLES.get(column.unit, "")))

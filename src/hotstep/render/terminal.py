@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import TextIO
 
 from hotstep.model.table import Table
-from hotstep.render.cells import encodable, printable
+from hotstep.render.cells import encodable, notes_for_people, printable, sections_on_screen
 from hotstep.render.grid import Grid, Line, wrapped
 
 _PLAIN_WIDTH = 80
@@ -49,15 +49,15 @@ def _paragraphs(table: Table, width: int) -> Iterator[list[Line]]:
     grid = Grid(table.screen or table, width)
     top = wrapped(table.title, width, "bold")
     lead = [line for sentence in table.lead for line in wrapped(sentence, width, hang=2)]
-    if table.rows_first and table.rows:
-        yield from (top, grid.lines(), lead)
-    elif lead:
+    if table.rows and not table.title:  # a title says for itself what is covered
+        top = wrapped(table.covers, width, "dim", hang=2)
+    if lead or (table.title and table.covers):
         yield from (top + lead, grid.lines())
     else:
         yield top + grid.lines()
-    for section in table.sections:
+    for section in sections_on_screen(table):
         yield from _paragraphs(section, width)
-    notes = [*(table.screen.notes if table.screen else []), *grid.notes, *table.notes]
+    notes = [*grid.notes, *notes_for_people(table, on_screen=True)]
     bottom = [line for note in notes for line in wrapped(note, width, "dim", hang=2)]
     for command in map(printable, table.commands):
         # A command is never broken, so that it can be copied.

@@ -6,11 +6,15 @@ from importlib import import_module
 from typing import Any
 
 from hotstep.errors import HotstepError
+from hotstep.model.notes import Topic, topic_of
 from hotstep.model.profile import Profile
-from hotstep.model.table import Table
+from hotstep.model.table import Row, Table
+from hotstep.views.analysis import coverage, totals
 from hotstep.views.analysis.attribution import Attribution
+from hotstep.views.analysis.bound import bound
 from hotstep.views.analysis.definition import Options, View
-from hotstep.views.analysis.selection import for_screen, select
+from hotstep.views.analysis.loop import Loop
+from hotstep.views.analysis.selection import for_screen, matching, select
 from hotstep.views.analysis.source import run_facts, sees_everything, standing_notes
 
 VIEWS = {
@@ -19,6 +23,7 @@ VIEWS = {
     "lines": "your source, with forward and backward time beside each line",
     "ops": "operators, as torch.profiler names them",
     "modules": "the module tree, forward and backward",
+    "classes": "each class of modules, such as attention against MLP",
     "stacks": "the deepest stack, and the cycles in it",
     "tree": "the calling-context tree",
     "steps": "each step, by phase",
@@ -27,6 +32,7 @@ VIEWS = {
 }
 
 VIEW_FOR_OPTION = {"stack": "ops", "shapes": "ops", "focus": "tree"}
+_EVERYWHERE = (Topic.GENERAL, Topic.SKIPPED_FILE)
 
 
 def view(profile: Profile, name: str, **asked: Any) -> Table:
@@ -45,16 +51,45 @@ def view(profile: Profile, name: str, **asked: Any) -> Table:
         for option, other in VIEW_FOR_OPTION.items()
         if getattr(options, option) and option not in definition.takes
     ]
+    loop, covers = Loop(attribution), coverage.everything(attribution)
+    if options.per_step and loop.steps:
+        attribution, covers = loop.attribution, coverage.one_step(loop)
+    elif options.per_step:
+        notes.insert(0, "--per-step changes nothing here: no step after warm-up was recorded.")
+        options = replace(options, per_step=False)
     table = definition.build(attribution, options)
     if reason:  # whatever rows it has are only of what could not be attributed
         table = replace(table, rows=[], notes=[])
+    if options.filter:
+        table.total = _total(definition, table, attribution, options)
     table = select(table, sort=options.sort, limit=options.limit, filter=options.filter)
-    table = replace(table, notes=[*table.notes, *notes], run=run_facts(attribution.profile))
+    table.notes += notes
+    table.run = run_facts(attribution.whole.profile)
+    shown_topics = (*_EVERYWHERE, *definition.topics)
+    table.quiet = [note for note in table.notes if topic_of(note) not in shown_topics]
     if definition.screen:
-        table.screen = definition.screen(table, attribution, options)
+        table.screen = screen = definition.screen(table, attribution, options)
     else:
-        table.screen = for_screen(table, limit=options.limit)
+        table.screen = screen = for_screen(table, limit=options.limit)
+    if attribution.has_device and not table.covers:
+        table.columns = coverage.with_host_named(table.columns)
+        screen.columns = coverage.with_host_named(screen.columns)
+        if bound(loop).on_device:
+            screen.columns = coverage.device_first(screen.columns)
+    table.covers = table.covers or covers
     return table
+
+
+def _total(
+    definition: View, table: Table, attribution: Attribution, options: Options
+) -> Row | None:
+    rows = totals.of_one_process(matching(table, options.filter or ""))
+    if not rows or options.focus:  # whose rows are the same time, seen from three sides
+        return None
+    total = totals.summed(table, rows)
+    total |= definition.total(attribution, rows) if definition.total else {}
+    known = {c.key: total[c.key] for c in table.columns if c.key in total}
+    return known | {"rows": len(rows)} if known else None
 
 
 def available(attribution: Attribution) -> list[str]:

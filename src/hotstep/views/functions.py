@@ -3,10 +3,13 @@
 import numpy as np
 
 from hotstep.model.frames import FUNCTION_KINDS, OPERATOR_KINDS, Kind
-from hotstep.model.table import Column, Table
+from hotstep.model.notes import Note, Topic
+from hotstep.model.table import Column, Row, Table
+from hotstep.model.units import duration
 from hotstep.views.analysis.attribution import Attribution
 from hotstep.views.analysis.definition import Options, View
 from hotstep.views.analysis.grouping import by_function
+from hotstep.views.analysis.loop import Loop
 from hotstep.views.analysis.rows import (
     CALLS,
     PLACE_KEYS,
@@ -18,11 +21,13 @@ from hotstep.views.analysis.rows import (
 )
 from hotstep.views.analysis.samples import SAMPLE_KEYS, is_sampled, sample_measures
 from hotstep.views.analysis.selection import for_screen
-from hotstep.views.analysis.source import is_recording, sees_everything, source_name
+from hotstep.views.analysis.source import SIDE_THREADS, is_recording, sees_everything, source_name
+from hotstep.views.analysis.totals import with_callees_once
 
 KEYS = [Column("name", heading="function"), *PLACE_KEYS]
+_IN_LOOP = Column("loop_self_ns", "ns", "self in loop")
 _SHOWN = (
-    *("name", "process", "calls", "self_ns", "self_per_call_ns", "total_ns"),
+    *("name", "process", "calls", "loop_self_ns", "self_ns", "self_per_call_ns", "total_ns"),
     *("total_per_call_ns", "op_ns", *SAMPLE_KEYS, "place"),
 )
 
@@ -44,14 +49,23 @@ def build(attribution: Attribution, options: Options) -> Table:
         Column("total_per_call_ns", "ns", "total/call"): divide(total_ns, primitive_calls),
     }
     samples = sample_measures(profile, functions)
-    background_ns = functions.sum(nodes.self_ns, attribution.in_background)
-    order = largest_first(self_ns - background_ns, self_ns, total_ns, *samples.values())
+    loop = Loop(attribution)
+    if loop.steps:
+        measures[_IN_LOOP] = functions.sum(loop.self_ns) * (1 if options.per_step else loop.steps)
+    order = largest_first(functions.sum(loop.weight), self_ns, total_ns, *samples.values())
+    if options.per_step:  # without what ran only before the loop or after it
+        order = order[((calls > 0) | (self_ns > 0) | (total_ns > 0))[order]]
     table = tabulate("functions", KEYS, functions.labels, measures | samples, order)
     if profile.is_kind(Kind.GC).any():
-        table.notes.append("Garbage collection has a row, and is in no function's self time.")
-    if (background_ns > 0).any():
-        table.notes.append("Time on side threads that ran no operator does not affect the order.")
+        gc_note = "Garbage collection has a row, and is in no function's self time."
+        table.notes.append(Note(gc_note, Topic.DEFINITION))
+    if (functions.sum(nodes.self_ns, attribution.in_background) > 0).any():
+        table.notes.append(SIDE_THREADS)
     return table
+
+
+def total(attribution: Attribution, rows: list[Row]) -> Row:
+    return {"total_ns": with_callees_once(attribution, rows)["total_ns"]}
 
 
 def lacks(attribution: Attribution) -> str | None:
@@ -69,14 +83,25 @@ def lacks(attribution: Attribution) -> str | None:
 
 
 def screen(table: Table, attribution: Attribution, options: Options) -> Table:
-    shown = for_screen(table, _SHOWN, limit=options.limit)
+    keys = [key for key in _SHOWN if key != _IN_LOOP.key or not options.per_step]
+    if not options.per_step and any(row.get(_IN_LOOP.key) for row in table.rows):
+        keys = [key for key in keys if "per_call" not in key]  # for room
+    shown = for_screen(table, keys, limit=options.limit)
+    importing_ns = np.nansum(
+        attribution.nodes.self_ns[Loop(attribution).starts_up & attribution.in_main]
+    )
+    if importing_ns and not (options.reorders or options.per_step):
+        shown.notes.append(
+            f"Imports and compilation ({duration(importing_ns)}) come after the loop's functions;"
+            " --sort self ranks by the whole run."
+        )
     headings = {"self_per_call_ns": "/call", "total_per_call_ns": "/call"}
     shown.columns = [Column(c.key, c.unit, headings.get(c.key, c.heading)) for c in shown.columns]
     for row in shown.rows:
         calls, primitive = row["calls"], row["primitive_calls"]
         if None not in (calls, primitive) and calls != primitive:
-            row["calls"] = f"{calls:,}/{primitive:,}"
+            row["calls"] = "/".join(f"{round(count, 2):,}" for count in (calls, primitive))
     return shown
 
 
-VIEW = View(build, lacks, screen)
+VIEW = View(build, lacks, screen, topics=(Topic.OVERHEAD,), total=total)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from hotstep.model.frames import DEVICE_KINDS
+from hotstep.model.notes import Topic
 from hotstep.model.table import Column, Table
 from hotstep.views.analysis.attribution import Attribution
 from hotstep.views.analysis.definition import Options, View
@@ -13,10 +14,8 @@ from hotstep.views.analysis.source import source_name
 
 def build(attribution: Attribution, options: Options) -> Table:
     kernels = by_kernel(attribution)
-    calls, device_ns = (
-        kernels.count(attribution.nodes.calls),
-        kernels.sum(attribution.nodes.device_ns),
-    )
+    nodes = attribution.nodes
+    calls, device_ns = kernels.count(nodes.calls), kernels.sum(nodes.device_ns)
     everything = max(np.nansum(device_ns), attribution.profile.run.totals.get("device_ns", 0))
     measures = {
         CALLS: calls,
@@ -34,4 +33,4 @@ def lacks(attribution: Attribution) -> str | None:
     return f"this {source_name(attribution.profile)} has no kernels or copies on a device"
 
 
-VIEW = View(build, lacks)
+VIEW = View(build, lacks, topics=(Topic.DEVICE,))

@@ -1,18 +1,24 @@
 """The user's source, with forward and backward time beside each line."""
 
 import textwrap
+from dataclasses import replace
 
 import numpy as np
 
 from hotstep.model.frames import OPERATOR_KINDS, Kind
 from hotstep.model.nodes import NONE, Mask
+from hotstep.model.notes import Topic
 from hotstep.model.paths import short_path
 from hotstep.model.profile import Profile
 from hotstep.model.table import HEADING, Column, Row, Table
 from hotstep.model.units import duration
 from hotstep.views.analysis.attribution import SOURCE_KINDS, Attribution
+from hotstep.views.analysis.bound import bound
 from hotstep.views.analysis.definition import Options, View
 from hotstep.views.analysis.grouping import by_line
+from hotstep.views.analysis.loop import Loop
+from hotstep.views.analysis.places import NOT_FORWARD, not_forward, with_passes_apart
+from hotstep.views.analysis.places import source_line as source_line
 from hotstep.views.analysis.rows import (
     BACKWARD,
     DEVICE,
@@ -27,11 +33,16 @@ from hotstep.views.analysis.rows import (
     tabulate,
 )
 from hotstep.views.analysis.selection import for_screen
-from hotstep.views.analysis.source import sees_everything, source_name
+from hotstep.views.analysis.source import SIDE_THREADS, sees_everything, source_name
+from hotstep.views.analysis.system import page_faults_matter
 
 KEYS = [*PLACE_KEYS, Column("function")]
 SOURCE = Column("source", "source")
-_SHOWN = ("forward_ns", "backward_ns", "device_ns", "saved_bytes", "flops", "ops", "flops_per_s")
+PAGE_FAULTS = Column("page_faults", "count", "faults")
+_SHOWN = (
+    *("forward_ns", "backward_ns", "not_forward_ns", "device_ns", "page_faults", "saved_bytes"),
+    *("flops", "ops", "hits", "flops_per_s"),
+)
 
 
 def build(attribution: Attribution, options: Options) -> Table:
@@ -42,12 +53,19 @@ def build(attribution: Attribution, options: Options) -> Table:
     host_ns = forward_ns + backward_ns
     if not (sees_everything(profile) or attribution.in_backward.any()):
         backward_ns = np.full(len(lines), np.nan)
+    if not (sees_everything(profile) or profile.is_kind(*OPERATOR_KINDS).any()):
+        ops = np.full(len(lines), np.nan)
     measures = {
         Column("ops", "count"): ops,
-        FORWARD: forward_ns,
+        replace(FORWARD, heading="forward and other"): forward_ns,
         BACKWARD: backward_ns,
         DEVICE: device_ns,
+        NOT_FORWARD: not_forward(attribution, lines, nodes.self_ns),
     }
+    if profile.flat and (counted := profile.is_kind(Kind.GROUP) & (nodes.line > 0)).any():
+        measures[Column("hits", "count")] = lines.sum(nodes.calls, counted)
+    if is_measured(nodes.page_faults):
+        measures[PAGE_FAULTS] = lines.sum(nodes.page_faults)
     if is_measured(nodes.saved_bytes):
         measures[SAVED_BYTES] = lines.sum(nodes.saved_bytes)
     if is_measured(nodes.flops):
@@ -56,18 +74,16 @@ def build(attribution: Attribution, options: Options) -> Table:
     labels = [label | {"source": source_line(profile, label)} for label in lines.labels]
     used = np.any([measure > 0 for measure in measures.values()], axis=0)
     background_ns = lines.sum(nodes.self_ns, attribution.in_background)
-    order = largest_first(np.fmax(host_ns - background_ns, device_ns), host_ns, keep=used)
+    sides = [host_ns - background_ns, device_ns]
+    if bound(Loop(attribution)).on_device:
+        sides.reverse()
+    order = largest_first(*sides, host_ns, keep=used)
     table = tabulate("lines", [*KEYS, SOURCE], labels, measures, order)
     if table.rows:
         table.notes = _notes(attribution, lines.row == NONE)
     if (background_ns > 0).any():
-        table.notes.append("Lines of side threads that ran no operator come last.")
+        table.notes.append(SIDE_THREADS)
     return table
-
-
-def source_line(profile: Profile, place: Row) -> str | None:
-    text = profile.sources.get(place["file"], {}).get(place["line"])
-    return None if text is None else text.strip()
 
 
 def _notes(attribution: Attribution, on_no_line: Mask) -> list[str]:
@@ -116,15 +132,22 @@ def lacks(attribution: Attribution) -> str | None:
 
 
 def screen(table: Table, attribution: Attribution, options: Options) -> Table:
-    """The dearest lines in the order of their source, under the dearest function first."""
-    shown = for_screen(table, ("line", *_SHOWN, "source"), limit=options.limit)
+    """The slowest lines in the order of their source, under the slowest function first."""
+    keys = [k for k in _SHOWN if k != PAGE_FAULTS.key or page_faults_matter(Loop(attribution))]
+    shown = for_screen(table, ("line", *keys, "source"), limit=options.limit)
+    shown.columns = [FORWARD if column.key == FORWARD.key else column for column in shown.columns]
+    if not sees_everything(attribution.profile):  # which knows no phases
+        shown.columns = [
+            replace(c, heading="time") if c == NOT_FORWARD else c for c in shown.columns
+        ]
+    shown.total = shown.total and with_passes_apart(shown.total)
     functions: dict[str, list[Row]] = {}
     for row in shown.rows:
         heading = (
             f"{short_path(row['file'])}: {row['function']}" if row["file"] else row["function"]
         )
         marked = f"{heading} [{row['process']}]" if row.get("process") else heading
-        functions.setdefault(marked, []).append(row)
+        functions.setdefault(marked, []).append(with_passes_apart(row))
     shown.rows = []
     for heading, rows in functions.items():
         rows.sort(key=lambda row: row["line"] or 0)
@@ -142,4 +165,4 @@ def _indented(rows: list[Row], profile: Profile) -> list[Row]:
     ]
 
 
-VIEW = View(build, lacks, screen)
+VIEW = View(build, lacks, screen, topics=(Topic.MEMORY, Topic.COMPILATION))

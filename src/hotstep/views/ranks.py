@@ -26,11 +26,13 @@ def build(attribution: Attribution, options: Options) -> Table:
     found = find_straggler(ranks)
     rows = [_row(rank, found is not None and rank is found[0]) for rank in ranks]
     notes = [_verdict(ranks, found)] if ranks else []
-    if any(rank.steps for rank in ranks):
-        notes.append("Times are the mean of one step, without warm-up where there are other steps.")
-    if any(not rank.steps for rank in ranks):
+    has_steps = any(rank.steps for rank in ranks)
+    covers = (
+        "One step of each rank: the mean after warm-up." if has_steps else "Each rank's whole run."
+    )
+    if has_steps and not all(rank.steps for rank in ranks):
         notes.append("Where a rank has no steps, its times are those of the whole profile.")
-    return Table("ranks", list(_COLUMNS), rows, notes)
+    return Table("ranks", list(_COLUMNS), rows, notes, covers=covers)
 
 
 def _row(rank: Rank, straggler: bool) -> Row:

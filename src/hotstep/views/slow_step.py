@@ -2,16 +2,17 @@
 
 import numpy as np
 
-from hotstep.model.nodes import NONE
 from hotstep.model.paths import place
+from hotstep.model.profile import Profile
+from hotstep.model.steps import Timeline
 from hotstep.model.table import Column, Row, Table
 from hotstep.model.units import duration
 from hotstep.views.analysis.attribution import Attribution
-from hotstep.views.analysis.grouping import by_function, by_line, by_operator
-from hotstep.views.analysis.rows import whole
+from hotstep.views.analysis.places import by_place
+from hotstep.views.analysis.rows import largest_first, whole
 from hotstep.views.analysis.selection import PLACE
-from hotstep.views.lines import source_line
 
+OTHER_PROCESSES = "(other processes)"
 _MOST_CAUSES = 5
 _LEAST_SHARE = 0.05  # of the difference between the two steps
 
@@ -22,23 +23,24 @@ def compare_steps(attribution: Attribution) -> Row | None:
     slowest, typical = timelines.get("slowest"), timelines.get("typical")
     if slowest is None or typical is None or slowest.wall_ns <= typical.wall_ns:
         return None
-    least = _LEAST_SHARE * (slowest.wall_ns - typical.wall_ns)
-    causes: list[Row] = []
-    # Time goes to its line; if it has none, to its function; failing that, to its operator.
-    left = attribution.in_main & ~attribution.in_background
-    for rows in by_line(attribution), by_function(attribution), by_operator(attribution):
-        slow_ns, typical_ns = rows.sum(slowest.self_ns, left), rows.sum(typical.self_ns, left)
-        for index in np.flatnonzero(slow_ns - typical_ns >= least).tolist():
-            label = rows.labels[index]
-            cause = {"file": label.get("file"), "line": label.get("line")}
-            cause["function"] = label.get("function", label.get("name"))
-            cause["source"] = source_line(attribution.profile, cause)
-            cause["slowest_ns"], cause["typical_ns"] = map(
-                whole, (slow_ns[index], typical_ns[index])
-            )
-            causes.append(cause | {"extra_ns": whole(slow_ns[index] - typical_ns[index])})
-        left = left & (rows.row == NONE)
-    causes.sort(key=lambda cause: -cause["extra_ns"])
+    gap_ns = slowest.wall_ns - typical.wall_ns
+    places, counts = by_place(attribution), attribution.in_main & ~attribution.in_background
+    slow_ns, typical_ns = places.sum(slowest.self_ns, counts), places.sum(typical.self_ns, counts)
+    # What other processes took could be in any line, so a line answers only for what is beyond it.
+    waits = [_preempted_ns(attribution.profile, timeline) for timeline in (slowest, typical)]
+    lost_ns = min(max(waits[0] - waits[1], 0), gap_ns)
+    if lost_ns < _LEAST_SHARE * gap_ns:
+        lost_ns = 0
+    nowhere = {"file": None, "line": None, "function": OTHER_PROCESSES, "source": None}
+    labels = [*places.labels, nowhere]
+    extra_ns = np.append(slow_ns - typical_ns - lost_ns, lost_ns)
+    slow_ns, typical_ns = np.append(slow_ns, waits[0]), np.append(typical_ns, waits[1])
+    causes = [
+        labels[index]
+        | {"slowest_ns": whole(slow_ns[index]), "typical_ns": whole(typical_ns[index])}
+        | {"extra_ns": whole(extra_ns[index])}
+        for index in largest_first(extra_ns, keep=extra_ns >= _LEAST_SHARE * gap_ns).tolist()
+    ]
     return {
         "step": slowest.step,
         "wall_ns": slowest.wall_ns,
@@ -46,6 +48,12 @@ def compare_steps(attribution: Attribution) -> Row | None:
         "typical_wall_ns": typical.wall_ns,
         "causes": causes[:_MOST_CAUSES],
     }
+
+
+def _preempted_ns(profile: Profile, timeline: Timeline) -> float:
+    """0 if it is not known for that one step."""
+    steps = profile.steps
+    return float(np.nansum(steps.preempted_ns[(steps.index == timeline.step) & (steps.count == 1)]))
 
 
 def in_words(comparison: Row) -> str:
@@ -57,6 +65,8 @@ def in_words(comparison: Row) -> str:
     if not comparison["causes"]:
         return f"{text}; no one line stands out."
     cause = comparison["causes"][0]
+    if cause["function"] == OTHER_PROCESSES:
+        return f"{text}: it lost {duration(cause['extra_ns'])} to other processes."
     where = place(cause["file"], cause["line"])
     where = f"at {where}, in" if where else "in"
     return f"{text}: {duration(cause['extra_ns'])} more {where} {cause['function']}."

@@ -30,6 +30,7 @@ def build(attribution: Attribution, options: Options) -> Table:
     counts = Counter(stack)
     rows = [describe(profile.frames[frame]) | {"count": n} for frame, n in counts.most_common()]
     table = Table("stacks", [_NAME, Column("count", "count"), *PLACE_KEYS], rows)
+    table.covers = "The deepest stack of the whole run."
     found, once = find_cycles(stack)
     cycles = [
         {"functions": [profile.frames[frame].name for frame in cycle], "repeats": repeats}

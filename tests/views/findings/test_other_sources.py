@@ -119,4 +119,4 @@ def test_shares_on_one_screen_are_of_the_same_step():
     for row in summary.rows:
         share = 100 * row["saving_ns"] / summary.beside["step_ns"]
         assert row["saving_percent"] == pytest.approx(share, abs=0.1)
-    assert any("summed over 8 ranks, the device" in line for line in summary.lead)
+    assert any(" bounds the step" in line for line in summary.lead)

@@ -1,1 +1,1 @@
-"""What views share: whose time a node's is, how nodes group into rows, and how rows are chosen."""
+"""What views share: attribution, the loop, how nodes group into rows, and how rows are chosen."""

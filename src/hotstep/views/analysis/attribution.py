@@ -1,4 +1,4 @@
-"""Whose time each node's is. Every answer is a column with one entry a node.
+"""What each node's time is charged to. Every answer is a column with one entry a node.
 
 A parent comes before its children, so of two ancestors the one with the greater index is nearer.
 """
@@ -20,6 +20,7 @@ from hotstep.model.frames import (
 from hotstep.model.nodes import NONE, Indices, Mask, Measures
 from hotstep.model.own_code import OwnCode
 from hotstep.model.profile import Profile
+from hotstep.model.torch_names import PINNING, RUN_BACKWARD
 from hotstep.views.analysis.recomputation import Recomputation
 
 SOURCE_KINDS = (Kind.PYTHON, Kind.SCRIPT)
@@ -85,9 +86,14 @@ class Attribution:
 
     @cached_property
     def on_side_thread(self) -> Mask:
-        """On a side thread that runs no operator, as a progress bar's does, in a torch program."""
+        """On a thread of a torch program that runs no operator, as a progress bar's does, or only
+        pins batches."""
         thread, profile = self.nearest(Kind.THREAD), self.profile
         working = thread[profile.is_kind(*OPERATOR_KINDS, *DEVICE_KINDS, Kind.RUNTIME)]
+        pins = np.array([frame.name in PINNING for frame in profile.frames], bool)[self.nodes.frame]
+        computing = thread[profile.is_kind(Kind.MODULE, Kind.BACKWARD, Kind.KERNEL)]
+        if (others := working[~np.isin(working, np.setdiff1d(thread[pins], computing))]).size:
+            working = others
         is_main = np.array([frame.name == "MainThread" for frame in profile.frames], bool)
         beside = ~np.isin(thread, working) & ~holds(is_main[self.nodes.frame], thread)
         return np.asarray(beside & bool(working.size))
@@ -179,7 +185,7 @@ class Attribution:
         if not (profile.is_kind(Kind.BACKWARD) & (self.function == NONE)).any():
             return np.zeros(len(self.nodes), bool)
         names = [
-            frame.kind == Kind.BUILTIN and "run_backward" in frame.name for frame in profile.frames
+            frame.kind == Kind.BUILTIN and RUN_BACKWARD in frame.name for frame in profile.frames
         ]
         return np.asarray(np.array(names, bool)[self.nodes.frame] & ~self.in_backward)
 

@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from hotstep.model.table import Table
+from hotstep.model.notes import Topic
+from hotstep.model.table import Row, Table
 from hotstep.views.analysis.attribution import Attribution
 
 
@@ -19,6 +20,7 @@ class Options:
     own: tuple[str, ...] = ()
     focus: str | None = None
     raw: bool = False
+    per_step: bool = False
     path: str | None = None  # the profile as a command line names it, quoted
 
     @property
@@ -32,10 +34,14 @@ class View:
     """The module `hotstep.views.NAME` holds one of these as VIEW."""
 
     # Every row, in the view's own order. Also called when `lacks` gives a reason, on a source
-    # that could have had the data.
+    # that could have had the data. With per_step, the Attribution is Loop.attribution.
+    # A view that covers neither that nor the whole run says so in Table.covers.
     build: Callable[[Attribution, Options], Table]
     # Why this profile has nothing for the view, as a clause; None if it has something.
     lacks: Callable[[Attribution], str | None] = lambda attribution: None
     # What a screen shows of the table, once that is filtered, sorted and limited.
     screen: Callable[[Table, Attribution, Options], Table] | None = None
     takes: tuple[str, ...] = ()  # which of stack, shapes and focus it heeds
+    topics: tuple[Topic, ...] = ()  # the notes that people are shown, besides the general ones
+    # For the rows that a filter kept, the totals that are not plain sums.
+    total: Callable[[Attribution, list[Row]], Row] | None = None

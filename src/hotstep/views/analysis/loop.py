@@ -69,13 +69,13 @@ class Loop:
         if whole.profile.flat:
             own_ns = run.totals.get("self_ns") or np.nansum(self.self_ns)
             return float(run.wall_ns or own_ns)
-        counted_ns = self.clock_ns * ~self._starts_up
+        counted_ns = self.clock_ns * ~self.starts_up
         busiest = float(np.bincount(whole.nearest(Kind.THREAD) + 1, counted_ns).max(initial=0))
         if self.steps or not run.wall_ns:
             return busiest
         # A trace has gaps between its events, which are time all the same.
         overhead_ns = np.nansum(self._nodes.overhead_ns[whole.in_main]) / self.ranks
-        return max(busiest, float(run.wall_ns - self.clock_ns[self._starts_up].sum() - overhead_ns))
+        return max(busiest, float(run.wall_ns - self.clock_ns[self.starts_up].sum() - overhead_ns))
 
     # By node
 
@@ -118,6 +118,18 @@ class Loop:
             ns[whole.awaits_backward] *= max(1 - ns[elsewhere].sum() / waited_ns, 0)
         return np.asarray(ns)
 
+    @cached_property
+    def starts_up(self) -> Mask:
+        """Imports and compilation."""
+        return np.asarray(self._whole.nearest(Kind.IMPORT, Kind.COMPILE) != NONE)
+
+    @cached_property
+    def weight(self) -> Measures:
+        """What to rank by, so that the loop leads: the main process's working threads in it."""
+        whole = self._whole
+        leads = whole.in_main & ~whole.in_background & (bool(self.steps) | ~self.starts_up)
+        return np.asarray(np.nan_to_num(self.self_ns) * leads)
+
     # As a profile
 
     @cached_property
@@ -156,10 +168,6 @@ class Loop:
         return cumulative * _share(below_in_loop, below, _share(self.calls, nodes.calls, 0))
 
     @cached_property
-    def _starts_up(self) -> Mask:
-        return np.asarray(self._whole.nearest(Kind.IMPORT, Kind.COMPILE) != NONE)
-
-    @cached_property
     def _host(self) -> tuple[Measures, Measures]:
         whole, nodes, steps = self._whole, self._nodes, self.steps
         if not steps:
@@ -170,7 +178,7 @@ class Loop:
         if (self_ns[~whole.in_main] > 0).any() or whole.in_main.all():
             return self_ns, calls
         # These workers' calls are not tied to their parent's steps, so they are spread over all.
-        spread = ~self._starts_up / (self._run.recorded_steps or self._run.steps or steps)
+        spread = ~self.starts_up / (self._run.recorded_steps or self._run.steps or steps)
         return (
             np.where(whole.in_main, self_ns, nodes.self_ns * spread),
             np.where(whole.in_main, calls, nodes.calls * spread),

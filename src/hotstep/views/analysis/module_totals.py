@@ -12,11 +12,16 @@ from hotstep.views.analysis.attribution import Attribution, at
 
 
 class ModuleTotals:
-    """A context is a chain of module calls. It charges the modules that its caller's does not."""
+    """A context is a chain of module calls. It charges the modules that its caller's does not.
 
-    def __init__(self, attribution: Attribution) -> None:
+    With `row`, which gives each module's row or NONE, it is rows that are charged and added up.
+    """
+
+    def __init__(self, attribution: Attribution, row: Indices | None = None) -> None:
         nodes = attribution.nodes
         self._modules = attribution.profile.modules
+        self._row: list[int] = list(range(len(self._modules))) if row is None else row.tolist()
+        self._size = max(self._row, default=NONE) + 1
         module_nodes = np.flatnonzero(attribution.profile.is_kind(Kind.MODULE))
         self._called = set(nodes.module[module_nodes].tolist())
         # Whatever module called backward() did not call the modules that backward recomputes.
@@ -42,12 +47,12 @@ class ModuleTotals:
         self._context = at(context, attribution.charged_module_node)
 
     def sum(self, values: NDArray[Any], where: Mask) -> Measures:
-        """One total for each of Profile.modules, of the nodes in `where`."""
+        """One total for each module or row, of the nodes in `where`."""
         if np.isnan(values).all():
-            return np.full(len(self._modules), np.nan)
+            return np.full(self._size, np.nan)
         chosen = where & (self._context != NONE)
         below = np.bincount(self._context[chosen], values[chosen], len(self._callers)).tolist()
-        totals = [0.0] * len(self._modules)
+        totals = [0.0] * self._size
         for context in reversed(range(len(below))):
             for module in self._charges[context]:
                 totals[module] += below[context]
@@ -63,7 +68,7 @@ class ModuleTotals:
         return self._context, charged
 
     def _add_context(self, caller: int, module: int) -> int:
-        charges, above = set(self._with_owners(module)), caller
+        charges, above = {self._row[each] for each in self._with_owners(module)} - {NONE}, caller
         while above != NONE and charges:
             charges.difference_update(self._charges[above])
             above = self._callers[above]

@@ -5,8 +5,12 @@ import numpy as np
 from hotstep.model.frames import Kind
 from hotstep.model.nodes import NONE, Indices, Mask
 from hotstep.model.profile import Profile
-
-_FILE = "torch/utils/checkpoint.py"
+from hotstep.model.torch_names import (
+    CHECKPOINT_ENTRY,
+    CHECKPOINT_FILE,
+    CHECKPOINT_RECOMPUTE,
+    CHECKPOINT_UNPACK,
+)
 
 
 class Recomputation:
@@ -17,10 +21,10 @@ class Recomputation:
         self._names = {
             index: frame.name.rpartition(".")[2]
             for index, frame in enumerate(profile.frames)
-            if frame.kind == Kind.PYTHON and frame.file.replace("\\", "/").endswith(_FILE)
+            if frame.kind == Kind.PYTHON and frame.file.replace("\\", "/").endswith(CHECKPOINT_FILE)
         }
         self._is_reentrant = self._frames("backward")
-        self._is_root = self._is_reentrant | self._frames("recompute_fn")
+        self._is_root = self._is_reentrant | self._frames(CHECKPOINT_RECOMPUTE)
 
     def _frames(self, name: str) -> Mask:
         return np.isin(self._nodes.frame, [i for i, own in self._names.items() if own == name])
@@ -46,7 +50,10 @@ class Recomputation:
             return module_node
         nodes = self._nodes
         root = nodes.nearest(self._is_root)
-        made, unpacks = nodes.nearest(self._frames("checkpoint")), self._frames("unpack_hook")
+        made, unpacks = (
+            nodes.nearest(self._frames(CHECKPOINT_ENTRY)),
+            self._frames(CHECKPOINT_UNPACK),
+        )
         homes: dict[int, int] = {}
 
         def module_of(node: int) -> int:

@@ -36,6 +36,9 @@ def plain(values: NDArray[Any], column: Column) -> list[Any]:
         numbers = np.round(values, _DECIMALS[column.unit]).astype(object)
     elif (np.abs(values[known]) < 2.0**63).all():
         numbers = np.rint(np.where(known, values, 0)).astype(np.int64).astype(object)
+        if column.unit == "count":  # for one step, a call in every fourth is 0.25
+            partial = known & (np.abs(values - np.rint(values)) > 1e-6)
+            numbers[partial] = np.round(values[partial], 6).tolist()
     else:
         numbers = np.array([whole(value) for value in values], object)
     numbers[~known] = None

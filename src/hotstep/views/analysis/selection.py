@@ -28,20 +28,28 @@ _ALIASES = {
 _TIE_BREAKS = {"file": ("line",), "name": ("file", "line")}
 
 
+def matching(table: Table, text: str) -> list[Row]:
+    keys = [column.key for column in table.columns if column.unit in _WORDS]
+    wanted = text.casefold()
+    return [row for row in table.rows if any(wanted in _text(row.get(k)).casefold() for k in keys)]
+
+
+def limit_note(kept: int, rows: int) -> str:
+    return f"The limit leaves out {rows - kept:,} of {rows:,} rows."
+
+
 def select(
     table: Table, *, sort: str | None = None, limit: int | None = None, filter: str | None = None
 ) -> Table:
     rows, notes, sorted_by = table.rows, [], table.sorted_by
     if filter:
-        keys = [column.key for column in table.columns if column.unit in _WORDS]
-        wanted = filter.casefold()
-        rows = [row for row in rows if any(wanted in _text(row.get(k)).casefold() for k in keys)]
+        rows = matching(table, filter)
         notes.append(f"{len(rows):,} of {len(table.rows):,} rows contain {filter!r}.")
     if sort:
         column = _column(table, sort)
         rows, sorted_by = _sorted(rows, column), column.key
     if limit is not None and limit < len(rows):
-        notes.append(f"The limit leaves out {len(rows) - limit:,} of {len(rows):,} rows.")
+        notes.append(limit_note(limit, len(rows)))
         rows = rows[:limit]
     return replace(table, rows=rows, notes=[*table.notes, *notes], sorted_by=sorted_by)
 
@@ -69,7 +77,7 @@ def for_screen(
     if "process" in known:  # few rows have one, so it goes under those and takes no column
         known["process"] = Column("process", "prose")
     columns = [known[key] for key in keys if key in known]
-    return Table(table.view, columns, rows, notes, sorted_by=table.sorted_by)
+    return Table(table.view, columns, rows, notes, sorted_by=table.sorted_by, total=table.total)
 
 
 def _column(table: Table, name: str) -> Column:

@@ -2,9 +2,11 @@
 
 from typing import Any
 
-from hotstep.model.notes import Topic, topic_of
+from hotstep.model.notes import Note, Topic, topic_of
 from hotstep.model.profile import Profile
 from hotstep.model.units import counted
+
+SIDE_THREADS = "Time on side threads, such as a progress bar's, does not affect the order."
 
 _RECORDERS = ("native", "torch")
 _RUN_FACTS = (
@@ -38,10 +40,11 @@ def is_partial(profile: Profile) -> bool:
 def standing_notes(profile: Profile) -> list[str]:
     run, notes = profile.run, list(profile.notes)
     if is_partial(profile) and Topic.SCHEDULE not in map(topic_of, notes):
-        notes.append(
+        text = (
             f"{run.recorded_steps:,} of {counted(run.steps or 0, 'step')} were recorded. Calls and"
             " times are those of the recorded steps, and are not scaled up."
         )
+        notes.append(Note(text, Topic.SCHEDULE))
     if not run.finished:
         notes.append("This is a snapshot: the program had not finished.")
     return notes

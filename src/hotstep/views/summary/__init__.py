@@ -2,18 +2,22 @@
 
 from dataclasses import asdict
 
+from hotstep.model.notes import Note, Topic
 from hotstep.model.table import Column, Row, Table
 from hotstep.model.units import counted, duration
-from hotstep.views import available, findings, slow_step
+from hotstep.views import VIEWS, available, findings, slow_step
+from hotstep.views.analysis import coverage
 from hotstep.views.analysis.attribution import Attribution
+from hotstep.views.analysis.bound import bound
 from hotstep.views.analysis.definition import Options, View
+from hotstep.views.analysis.loop import Loop
 from hotstep.views.analysis.rows import PLACE_KEYS, whole
 from hotstep.views.analysis.selection import for_screen
-from hotstep.views.analysis.steady import pace, steady_nodes
 from hotstep.views.findings.span import Span
 from hotstep.views.stacks import threads_now
 from hotstep.views.steps import PHASES
-from hotstep.views.summary import highlights, overview
+from hotstep.views.summary import accounting, highlights, layout, overview
+from hotstep.views.summary.pace import Pace, pace
 
 COLUMNS = [
     Column("kind", heading="finding"),
@@ -24,63 +28,90 @@ COLUMNS = [
     Column("saving_ns", "ns", "saving"),
     Column("saving_percent", "percent", "share"),
 ]
-_DEEPER = ("modules", "lines", "ops", "functions", "kernels", "stacks", "tree")
-_NOTABLY_SLOWER = 1.25
-_FINDINGS_EXPLAINED = 3  # on a screen
+_DEEPER = ("causes", "modules", "classes", "lines", "ops", "functions", "kernels", "stacks", "tree")
+_DEEPER_WITHOUT_OPERATORS = ("functions", "tree", "stacks", "kernels")
+_TOPICS = (Topic.STEPS, Topic.SAMPLES, Topic.SCHEDULE, Topic.DEVICE, Topic.COMPILATION)
 
 
 def build(attribution: Attribution, options: Options) -> Table:
-    profile, views = attribution.profile, available(attribution)
-    span = Span(attribution)
+    attribution = attribution.whole
+    profile, views, loop = attribution.profile, available(attribution), Loop(attribution)
+    span, steps = Span(attribution), pace(profile)
     table = Table("summary", COLUMNS, [asdict(finding) for finding in findings.find_all(span)])
-    steps, comparison = pace(profile), slow_step.compare_steps(attribution)
-    phases = steps and steps.phases
-    table.beside = {
+    table.beside = _beside(loop, steps)
+    table.title = overview.title(profile)
+    table.lead = overview.sentences(loop, steps, table.beside, {row["kind"] for row in table.rows})
+    if threads := threads_now(profile, most_frames=8):
+        table.sections.append(threads)
+    slowest = highlights.tables(attribution, views)
+    table.sections += slowest
+    if not slowest and "stacks" in views:
+        table.lead += overview.stack_sentences(attribution)
+    if not table.rows:
+        table.lead.append("Nothing was recorded." if views == ["summary"] else _no_findings(span))
+    deeper: tuple[str, ...] = _DEEPER if "ops" in views else _DEEPER_WITHOUT_OPERATORS
+    if loop.ranks > 1:
+        deeper = ("ranks", *deeper)
+    table.commands = _commands([name for name in deeper if name in views], options.path)
+    table.notes = _notes(loop, steps, table.rows, options)
+    table.covers = coverage.everything(attribution)
+    if options.per_step:
+        table.covers = coverage.one_step(loop)
+        _for_one_step(table, loop)
+    elif loop.steps:
+        table.covers = f"The loop: {counted(loop.steps, 'recorded step')} after warm-up."
+    return table
+
+
+def _beside(loop: Loop, steps: Pace | None) -> Row:
+    attribution = loop.attribution.whole
+    profile, phases = attribution.profile, steps and steps.phases
+    return {
         "phases": {f"{n}_ns": whole(phases[f"{n}_ns"]) for n in PHASES} if phases else None,
         "phase_steps": steps.phase_steps if steps and phases else None,
         "step_ns": steps and whole(steps.mean_ns),
+        "between_ns": whole(steps.between_ns) if steps and steps.between_ns is not None else None,
+        "loop_ns": steps and whole(steps.loop_ns),
         "samples_per_second": steps and steps.samples_per_second,
+        "accounting": accounting.parts(attribution),
         "device": profile.device and asdict(profile.device),
-        "slowest_step": comparison,
+        "bound": bound(loop).side if attribution.has_device else None,
+        "slowest_step": slow_step.compare_steps(attribution),
         "memory_peaks": overview.memory_peaks(attribution),
         "compilations": overview.compilations(profile),
         "threads": [asdict(thread) for thread in profile.thread_stacks],
     }
-    table.title, table.rows_first = overview.title(profile), True
-    table.lead = overview.sentences(attribution, steps, table.beside)
-    if comparison and comparison["wall_ns"] >= _NOTABLY_SLOWER * comparison["typical_wall_ns"]:
-        table.lead.append(slow_step.in_words(comparison))
-    if not table.rows and views != ["summary"]:
-        table.lead.insert(0, _no_findings(span))
-    if threads := threads_now(profile, most_frames=8):
-        table.sections.append(threads)
-    dearest = highlights.tables(attribution, views, brief=bool(table.rows))
-    table.sections += dearest
-    if not dearest and "stacks" in views:
-        table.lead += overview.stack_sentences(attribution)
-    if views == ["summary"]:
-        table.lead.append("Nothing was recorded.")
-    deeper: tuple[str, ...] = (
-        _DEEPER if "ops" in views else ("functions", "tree", "stacks", "kernels")
-    )
-    if len(profile.ranks) > 1:
-        deeper = ("ranks", *deeper)
-    table.commands = _commands([name for name in deeper if name in views], options.path)
+
+
+def _for_one_step(table: Table, loop: Loop) -> None:
+    beside, run = table.beside, loop.attribution.whole.profile.run
+    for row in table.rows:
+        if row["saving_ns"] is not None and _is_of_loop(row):
+            row["saving_ns"] = round(row["saving_ns"] / (loop.steps or 1))
+    for name, count in (("phases", beside["phase_steps"]), ("device", overview.device_steps(run))):
+        if beside[name] and count:
+            beside[name] = {
+                key: round(ns / count) if key.endswith("_ns") and ns is not None else ns
+                for key, ns in beside[name].items()
+            }
+    beside["phase_steps"] = beside["phase_steps"] and 1
+
+
+def _notes(loop: Loop, steps: Pace | None, rows: list[Row], options: Options) -> list[str]:
+    """They define the JSON's figures. A screen says as much beside each."""
+    notes = []
     if steps and steps.left_out:
-        but = "; device times are means over all the steps that they cover" * attribution.has_device
-        table.notes.append(
-            f"A step's times leave out warm-up: the first and any that compiled{but}."
-        )
-    if savings := sum(row["saving_ns"] is not None for row in table.rows):
+        notes.append("A step's times leave out warm-up: the first and any that compiled.")
+    if savings := sum(row["saving_ns"] is not None for row in rows):
         over = "the whole recording"
-        if span.steps:
-            over = f"the {counted(span.steps, 'recorded step')} after warm-up"
-            if profile.run.evaluated and any(row["kind"] == "unused-graph" for row in table.rows):
-                over += " (for unused-graph, with evaluation)"
-        table.notes.append(
-            f"Savings are estimates over {over}" + ", and may overlap" * (savings > 1) + "."
+        if loop.steps:
+            over = f"the {counted(loop.steps, 'recorded step')} after warm-up"
+        if options.per_step:
+            over = "one step"
+        notes.append(
+            f"Savings are estimates over {over}{', and may overlap' if savings > 1 else ''}."
         )
-    return table
+    return [Note(note, Topic.DEFINITION) for note in notes]
 
 
 def _no_findings(span: Span) -> str:
@@ -92,34 +123,35 @@ def _no_findings(span: Span) -> str:
 def _commands(views: list[str], path: str | None) -> list[str]:
     if not views:
         return []
-    first, *others = views[:4]
+    first, *others = views[:5]
     if path is None:
-        return [
-            f"profile.{first}()" + f", or {', '.join(f'.{o}()' for o in others)}" * bool(others)
-        ]
-    return [f"hotstep show {path} --by {first}" + f"  # or by {', '.join(others)}" * bool(others)]
+        more = f", or {', '.join(f'.{other}()' for other in others)}" if others else ""
+        return [f"profile.{first}(){more}"]
+    more = f"  # or by {', '.join(others)}" if others else ""
+    return [f"hotstep show {path} --by {first}{more}"]
 
 
 def screen(table: Table, attribution: Attribution, options: Options) -> Table:
     keys = ("kind", "place", "module", "message", "advice")
-    shown = for_screen(table, keys, limit=options.limit)
+    shown = for_screen(table, keys, limit=len(table.rows))
     shown.columns.insert(1, Column("saving", heading="would save"))
-    steps = steady_nodes(attribution.profile).steps
+    steps = 1 if options.per_step else Loop(attribution).steps
     shown.rows = [row | {"saving": saving_in_words(row, steps)} for row in shown.rows]
-    if options.limit is None and len(shown.rows) > _FINDINGS_EXPLAINED:
-        for row in shown.rows[_FINDINGS_EXPLAINED:]:
-            row |= {"message": None, "advice": None}
-        shown.notes.append(f"--limit {len(table.rows)} explains every finding.")
-    return shown
+    tables = [section for section in table.sections if section.view in VIEWS]
+    return layout.fit(table, shown, tables, all_findings=options.limit is not None)
 
 
 def saving_in_words(row: Row, steps: int | None) -> str | None:
     if (ns := row["saving_ns"]) is None:
         return None
     share = "" if row["saving_percent"] is None else f" ({row['saving_percent']:.0f}%)"
-    if not steps or row["kind"] == "recompiles":  # which happen in steps that are not counted
+    if not steps or not _is_of_loop(row):
         return f"{duration(ns)}{share}"
     return f"{duration(ns / steps)} a step{share}"
 
 
-VIEW = View(build, screen=screen)
+def _is_of_loop(finding: Row) -> bool:
+    return bool(finding["kind"] != "recompiles")  # which happen in steps that are warm-up
+
+
+VIEW = View(build, screen=screen, topics=_TOPICS)

@@ -1,13 +1,19 @@
-"""The summary's short tables: the dearest modules, lines, operators, functions and kernels."""
+"""The summary's short tables: the slowest modules, lines, operators, functions and kernels."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
 
-from hotstep.model.nodes import Measures
+from hotstep.model.frames import Kind
+from hotstep.model.nodes import NONE, Mask, Measures
 from hotstep.model.paths import place
-from hotstep.model.table import Column, Table
-from hotstep.views.analysis.attribution import Attribution
+from hotstep.model.table import Column, Row, Table
+from hotstep.model.torch_names import ANY_PROFILER_STEP
+from hotstep.views.analysis import coverage
+from hotstep.views.analysis.attribution import Attribution, at
+from hotstep.views.analysis.blocks import fold
+from hotstep.views.analysis.bound import bound
 from hotstep.views.analysis.grouping import (
     Grouping,
     by_function,
@@ -16,110 +22,183 @@ from hotstep.views.analysis.grouping import (
     by_module,
     by_operator,
 )
+from hotstep.views.analysis.loop import Loop
+from hotstep.views.analysis.module_rows import RECOMPUTE, own_by_module
+from hotstep.views.analysis.places import (
+    NOT_FORWARD,
+    by_place,
+    not_forward,
+    source_line,
+    with_passes_apart,
+)
 from hotstep.views.analysis.rows import (
     BACKWARD,
     CALLS,
     DEVICE,
     FORWARD,
     SELF,
+    TOTAL,
+    is_measured,
     largest_first,
     tabulate,
 )
 from hotstep.views.analysis.samples import SELF_SAMPLES, is_sampled
 from hotstep.views.analysis.selection import PLACE
-from hotstep.views.analysis.steady import steady_nodes
-from hotstep.views.lines import SOURCE, source_line
+from hotstep.views.analysis.system import LEAST_SHARE
+from hotstep.views.lines import SOURCE
 
-_MOST_TABLES = 3
-_ROWS = 12  # shared among the tables
+_ROWS = 8  # a screen shows as many of them as it has room for
+_NEGLIGIBLE = 0.002
+_INSTALLED = re.compile(r"(site|dist)-packages[/\\]")
+_SHARE = Column("percent", "percent", "share")
 
 
 def tables(attribution: Attribution, views: list[str], brief: bool = False) -> list[Table]:
-    """As many as fit a screen, of those among `views`. `brief` leaves half of it to findings."""
-    wanted = ["modules", "lines", "ops", "functions"]
+    """Of those among `views`. The last are the first to give way on a screen."""
+    slowest = _Slowest(Loop(attribution))
+    wanted = ["modules", "lines", "ops", "kernels", "functions"]
+    if slowest.on_device:
+        wanted = ["modules", "lines", "kernels", "ops"]
     if "ops" not in views:
-        wanted = ["functions", "lines"]
-    wanted = [name for name in wanted if name in views][:_MOST_TABLES]
-    wanted += ["kernels"] * ("kernels" in views)
-    dearest = _Dearest(attribution, rows=max(_ROWS // (1 + brief) // max(len(wanted), 1), 2))
-    return [table for name in wanted if (table := getattr(dearest, name)()).rows]
+        wanted = ["functions", "lines", "kernels"]
+    wanted = [name for name in wanted if name in views][: 4 if "kernels" in views else 3]
+    if slowest.gaps_matter:
+        wanted.insert(0, "between_steps")
+    return [table for name in wanted if (table := getattr(slowest, name)()).rows]
 
 
-class _Dearest:
-    """The main process's time in one steady step, or in all if the steps cannot be told apart."""
+class _Slowest:
+    """The main process's time in one step of the loop, ranked by the side that bounds it."""
 
-    def __init__(self, attribution: Attribution, rows: int) -> None:
-        self._attribution, self._rows = attribution, rows
-        run, steady = attribution.profile.run, steady_nodes(attribution.profile)
-        counts = attribution.in_main & ~attribution.in_background
-        self._self_ns = steady.self_ns * counts / (steady.steps or 1)
-        self._calls = steady.calls * counts / (steady.steps or 1)
-        self._device_steps = (run.device_steps or run.recorded_steps or 1) if steady.steps else 1
-        self._device_ns = attribution.device_ns * counts / self._device_steps
-        self._scope = "a step" if steady.steps else "in all"
-        if (ranks := len(attribution.profile.ranks)) > 1:
-            self._scope += f" of {ranks:,} ranks"
+    def __init__(self, loop: Loop) -> None:
+        self._loop, self._attribution = loop, loop.attribution.whole
+        self._profile = self._attribution.profile
+        self.on_device = bound(loop).on_device
+        self.gaps_matter = (loop.between_ns or 0) >= LEAST_SHARE * loop.wall_ns > 0
+        self._counts = self._attribution.in_main & ~self._attribution.in_background
+        if not loop.steps:  # the accounting has them
+            self._counts &= ~loop.starts_up
+        self._self_ns, self._device_ns = loop.self_ns * self._counts, loop.device_ns * self._counts
 
     def modules(self) -> Table:
-        modules, attribution = by_module(self._attribution), self._attribution
-        measures = self._passes(modules, self._self_ns * ~attribution.recomputed)
-        if attribution.recomputed.any():
-            again = modules.sum(self._self_ns, attribution.recomputed)
-            measures[Column("recompute_ns", "ns", "recompute")] = again
-        keys = [Column("path", "path", "Modules by own time")]
-        return self._table("modules", keys, modules, measures)
+        attribution = self._attribution
+        modules = self._folded(by_module(attribution))
+        once = ~attribution.recomputed
+        measures = {FORWARD: modules.sum(self._self_ns, once & ~attribution.in_backward)}
+        if attribution.in_backward.any():
+            measures[BACKWARD] = modules.sum(self._self_ns, once & attribution.in_backward)
+        if not once.all():
+            measures[RECOMPUTE] = modules.sum(self._self_ns, ~once)
+        measures[DEVICE] = modules.sum(self._device_ns)
+        return self._table(
+            "modules", Column("path", "path", "Modules by own time"), modules, measures
+        )
+
+    def _folded(self, modules: Grouping) -> Grouping:
+        attribution = self._attribution
+        cost = self._device_ns if self.on_device else self._self_ns
+        blocks = fold(self._profile.modules, own_by_module(attribution, cost))
+        block = at(blocks.of_module, at(attribution.nodes.module, attribution.charged_module_node))
+        labels: list[Row] = [{"path": m.path, "class": m.class_name} for m in blocks.folded]
+        stray = np.where(modules.row == NONE, NONE, modules.row + len(labels))
+        row = np.where(block == NONE, stray, block).astype(np.int32)
+        return Grouping(row, [*labels, *modules.labels], modules.heads)
 
     def lines(self) -> Table:
-        lines = by_line(self._attribution)
-        keys = [Column("place", "path", "Lines")]
-        table = self._table("lines", keys, lines, self._passes(lines, self._self_ns))
+        attribution, lines, self_ns = self._attribution, by_line(self._attribution), self._self_ns
+        if self.gaps_matter:  # which have a table of their own
+            self_ns = self_ns - self._loop.between_self_ns * self._counts
+        measures = {
+            FORWARD: lines.sum(self_ns, ~attribution.in_backward),
+            BACKWARD: lines.sum(self_ns, attribution.in_backward),
+            NOT_FORWARD: not_forward(attribution, lines, self_ns),
+            DEVICE: lines.sum(self._device_ns),
+        }
+        heading = "Lines within steps" if self.gaps_matter else "Lines"
+        table = self._table("lines", Column("place", "path", heading), lines, measures)
+        table.rows = [with_passes_apart(row) for row in table.rows]
+        return self._with_source(table)
+
+    def between_steps(self) -> Table:
+        """By the program's own lines: `env.step(action)` says more than the lines of a library."""
+        attribution, profile = self._attribution, self._profile
+        own = np.unique(attribution.nodes.frame[attribution.is_own]).tolist()
+        files = {profile.frames[frame].file for frame in own}
+        if (
+            kept := [file for file in files if not _INSTALLED.search(file)]
+        ) and not attribution.own:
+            attribution = Attribution(profile, kept)
+        places = by_place(attribution)
+        between_ns = places.sum(self._loop.between_self_ns * self._counts)
+        measures = {
+            Column("between_ns", "ns", "time"): between_ns,
+            _SHARE: 100 * between_ns / self._loop.ranks / self._loop.wall_ns,
+        }
+        key = Column("place", "path", "Between steps")
+        table = self._table("lines", key, places, measures, between_ns)
+        table.columns = [
+            replace(c, heading="of loop") if c.key == _SHARE.key else c for c in table.columns
+        ]
+        return self._with_source(table)
+
+    def _with_source(self, table: Table) -> Table:
         for row in table.rows:
-            row["source"] = source_line(self._attribution.profile, row) or row["function"]
-        table.columns.append(
-            SOURCE if self._attribution.profile.sources else replace(SOURCE, heading="in")
-        )
+            row["source"] = source_line(self._profile, row) or row["function"]
+        table.columns.append(SOURCE if self._profile.sources else replace(SOURCE, heading="in"))
         return table
 
     def ops(self) -> Table:
-        return self._named("ops", "Operators", by_operator(self._attribution), self._device_ns)
+        # Its self time is all the Python of the step.
+        is_step = np.array([f.name == ANY_PROFILER_STEP for f in self._profile.frames], bool)
+        counts = ~(is_step[self._profile.nodes.frame] & self._profile.is_kind(Kind.LABEL))
+        operators = by_operator(self._attribution)
+        measures = self._own(operators, counts[self._attribution.operator])
+        measures[DEVICE] = operators.sum(self._device_ns)
+        return self._table("ops", Column("name", heading="Operators"), operators, measures)
 
     def functions(self) -> Table:
-        unused = np.full(len(self._self_ns), np.nan)
-        table = self._named("functions", "Functions", by_function(self._attribution), unused)
+        functions, nodes = by_function(self._attribution), self._profile.nodes
+        measures = self._own(functions, self._counts)
+        if is_sampled(self._profile):
+            measures[SELF_SAMPLES] = functions.sum(nodes.stack_samples)
+        elif not is_measured(nodes.self_ns):
+            measures[TOTAL] = functions.count(nodes.cumulative_ns)
+        key, cost = Column("name", heading="Functions"), list(measures.values())[-1]
+        table = self._table("functions", key, functions, measures, cost)
         table.columns.append(PLACE)
         return table
 
     def kernels(self) -> Table:
-        kernels = by_kernel(self._attribution)
-        measures = {DEVICE: kernels.sum(self._attribution.nodes.device_ns) / self._device_steps}
-        return self._table("kernels", [Column("name", heading="Kernels")], kernels, measures)
+        kernels, device_ns = by_kernel(self._attribution), self._loop.attribution.nodes.device_ns
+        measures = {DEVICE: kernels.sum(device_ns)}
+        key = Column("name", heading="Kernels")
+        return self._table("kernels", key, kernels, measures, measures[DEVICE])
 
-    def _passes(self, rows: Grouping, self_ns: Measures) -> dict[Column, Measures]:
-        backward = self._attribution.in_backward
-        measures = {FORWARD: rows.sum(self_ns, ~backward)}
-        if backward.any():
-            measures[BACKWARD] = rows.sum(self_ns, backward)
-        return measures | {DEVICE: rows.sum(self._device_ns)}
-
-    def _named(self, view: str, heading: str, rows: Grouping, device_ns: Measures) -> Table:
-        measures = {CALLS: rows.count(self._calls), SELF: rows.sum(self._self_ns)}
-        measures[DEVICE] = rows.sum(device_ns)
-        if is_sampled(self._attribution.profile):
-            measures[SELF_SAMPLES] = rows.sum(self._attribution.nodes.stack_samples)
-        table = self._table(view, [Column("name", heading=heading)], rows, measures)
-        for row in table.rows:
-            if row["calls"] == 0:  # less than once a step
-                row["calls"] = None
-        return table
+    def _own(self, rows: Grouping, counts: Mask) -> dict[Column, Measures]:
+        calls = rows.count(self._loop.calls * self._counts)
+        return {CALLS: np.where(calls > 0, calls, np.nan), SELF: rows.sum(self._self_ns * counts)}
 
     def _table(
-        self, view: str, keys: list[Column], rows: Grouping, measures: dict[Column, Measures]
+        self,
+        view: str,
+        key: Column,
+        rows: Grouping,
+        measures: dict[Column, Measures],
+        cost: Measures | None = None,
     ) -> Table:
-        host = [values for column, values in measures.items() if column not in (CALLS, DEVICE)]
-        cost = measures.get(SELF_SAMPLES, np.fmax(np.nansum(host, axis=0), measures[DEVICE]))
-        order = largest_first(cost, keep=cost > 0)[: self._rows]
-        keys = [replace(keys[0], heading=f"{keys[0].heading}, {self._scope}")]
+        if cost is None:
+            host = [v for c, v in measures.items() if c not in (CALLS, DEVICE, NOT_FORWARD)]
+            cost = measures[DEVICE] if self.on_device else np.nansum(host, axis=0)
+        scope = "a step" if self._loop.steps else "in all"
+        if self._loop.ranks > 1:
+            scope += f" of {self._loop.ranks:,} ranks"
+        keys = [replace(key, heading=f"{key.heading}, {scope}")]
+        order = largest_first(cost, keep=cost > _NEGLIGIBLE * np.nansum(cost))[:_ROWS]
         table = tabulate(view, keys, rows.labels, measures, order)
         for row in table.rows:
             row["place"] = place(row.get("file"), row.get("line"))
+        if self._attribution.has_device:
+            table.columns = coverage.with_host_named(table.columns)
+        if self.on_device:
+            table.columns = coverage.device_first(table.columns)
         return table

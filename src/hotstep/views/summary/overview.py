@@ -1,23 +1,37 @@
 """The sentences at the top of the summary."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
+
+from hotstep.model.frames import Phase
 from hotstep.model.nodes import NONE
 from hotstep.model.paths import place
 from hotstep.model.profile import Profile
+from hotstep.model.run import Run
 from hotstep.model.table import Row
 from hotstep.model.units import counted, duration, size, three_digits
+from hotstep.views import slow_step
 from hotstep.views.analysis.attribution import Attribution
+from hotstep.views.analysis.bound import bound
 from hotstep.views.analysis.cycles import find_cycles
 from hotstep.views.analysis.grouping import by_line
+from hotstep.views.analysis.loop import Loop
+from hotstep.views.analysis.places import by_place
 from hotstep.views.analysis.source import is_partial, is_recording
-from hotstep.views.analysis.steady import Pace
+from hotstep.views.analysis.system import LEAST_SHARE, page_faults_matter
 from hotstep.views.stacks import deepest
 from hotstep.views.steps import PHASES
+from hotstep.views.summary import accounting
+from hotstep.views.summary.pace import Pace
+
+# Each may give a sentence on why the loop takes as long as it does. They follow the step's time.
+OPENING: tuple[Callable[[Loop], str | None], ...] = ()
 
 _TOTALS = {"self_ns": "of self time on the host", "device_ns": "on the device"}
+_NOTABLY_SLOWER = 1.5
 
 
 def title(profile: Profile) -> str:
@@ -33,50 +47,128 @@ def title(profile: Profile) -> str:
     return ": ".join(filter(None, [name, ", ".join(fact for fact in facts if fact)]))
 
 
-def sentences(attribution: Attribution, steps: Pace | None, beside: dict[str, Any]) -> list[str]:
-    profile, run = attribution.profile, attribution.profile.run
-    said = [*_pace(steps)] if steps else []
+def sentences(loop: Loop, steps: Pace | None, beside: dict[str, Any], found: set[str]) -> list[str]:
+    """`found` has the kinds of the findings, which need not be said twice."""
+    run, slowest = loop.attribution.whole.profile.run, beside["slowest_step"]
+    is_slow = slowest and slowest["wall_ns"] >= _NOTABLY_SLOWER * slowest["typical_wall_ns"]
+    said = [
+        steps and _pace(steps),
+        _in_all(run),
+        _side(loop),
+        *(sentence(loop) for sentence in OPENING),
+        steps and _phases(loop, steps),
+        _preempted(loop),
+        None if "page-faults" in found else _page_faults(loop),
+        *map(_memory, beside["memory_peaks"]),
+        *_compiling(beside["compilations"]),
+        slow_step.in_words(slowest) if is_slow else None,
+        accounting.in_words(beside["accounting"], run, loop.ranks),
+    ]
+    return [sentence for sentence in said if sentence]
+
+
+def _pace(steps: Pace) -> str:
+    rate = ""
+    if steps.samples_per_second:
+        about = "" if steps.samples_are_counted else "about "
+        rate = f"{about}{three_digits(steps.samples_per_second)} samples a second"
+    if (between_ns := steps.between_ns or 0) >= LEAST_SHARE * steps.loop_ns > 0:
+        return (
+            f"The loop takes {duration(steps.loop_ns)} a step: {duration(steps.mean_ns)} in the"
+            f" step, and {duration(between_ns)} ({between_ns / steps.loop_ns:.0%}) between steps."
+            f" That is the mean of {steps.steps:,} after warm-up{f': {rate}' if rate else ''}."
+        )
+    text = f"A step takes {duration(steps.mean_ns)}"
+    if steps.steps > 2:
+        median = "" if steps.median_ns is None else f"; median {duration(steps.median_ns)}"
+        text += f" (mean of {steps.steps:,}{median})"
+    return f"{text}: {rate}." if rate else f"{text}."
+
+
+def _in_all(run: Run) -> str | None:
     totals = dict(run.totals)
     if totals.get("primitive_calls") == totals.get("calls"):
         totals.pop("primitive_calls", None)
-    if totals:
-        said.append(f"In all: {', '.join(_total(*item) for item in totals.items())}.")
-    if device := profile.device:
-        span = max(device.busy_ns + device.idle_ns, 1)
-        exposed = device.exposed_communication_ns
-        said.append(
-            f"{_device_scope(profile)}, the device was busy {duration(device.busy_ns)}"
-            f" ({device.busy_ns / span:.0%}) and idle {duration(device.idle_ns)}"
-            + f"; no computation covered {duration(exposed)} of communication" * bool(exposed)
-            + "."
-        )
-    for peak in beside["memory_peaks"]:
-        where = f", at {place(peak['file'], peak['line'])}" if peak["file"] else ""
-        where += " during its backward" * bool(where and peak["in_backward"])
-        said.append(f"Memory on {peak['device']} peaked at {size(peak['bytes'])}{where}.")
-    said += _compiling(beside["compilations"])
-    if run.overhead_ns:
-        said.append(f"{duration(run.overhead_ns)} of overhead is subtracted; --raw puts it back.")
-    return said
+    return f"In all: {', '.join(_total(*item) for item in totals.items())}." if totals else None
 
 
-def _pace(steps: Pace) -> Iterator[str]:
-    text = f"A step takes {duration(steps.mean_ns)}"
-    if steps.median_ns is not None and steps.steps > 2:
-        text += f" (mean of {steps.steps:,}; median {duration(steps.median_ns)})"
-    if steps.samples_per_second:
-        about = "" if steps.samples_are_counted else "about "
-        text += f": {about}{three_digits(steps.samples_per_second)} samples a second"
-    yield f"{text}."
-    if steps.phases and (whole := sum(ns for ns in steps.phases.values() if ns > 0)):
-        times = {name: steps.phases[f"{name}_ns"] for name in PHASES}
-        shares = ", ".join(
-            f"{name} {duration(ns / steps.phase_steps)} ({ns / whole:.0%})".replace(" ", "\xa0")
-            for name, ns in times.items()
-            if ns > 0
-        )
-        some = steps.phase_steps != steps.steps
-        yield f"Phases{f' of {steps.phase_steps:,} recorded steps' if some else ''}: {shares}."
+def device_steps(run: Run) -> int | None:
+    """How many steps Profile.device covers."""
+    return run.device_steps or run.recorded_steps
+
+
+def _side(loop: Loop) -> str | None:
+    profile, found = loop.attribution.whole.profile, bound(loop)
+    if not (device := profile.device):
+        return None
+    steps = device_steps(profile.run)
+    busy, idle, exposed = (
+        duration(ns / (steps or 1) / loop.ranks)
+        for ns in (device.busy_ns, device.idle_ns, device.exposed_communication_ns)
+    )
+    subject = "it" if found.on_device else "the device"
+    text = (
+        f"The {found.side} bounds the {'step' if steps else 'run'}: {subject} is busy {busy}"
+        f" ({found.busy_share:.0%}) and idle {idle}"
+    )
+    if device.exposed_communication_ns:
+        text += f"; no computation covers {exposed} of communication"
+    return f"{text}."
+
+
+def _phases(loop: Loop, steps: Pace) -> str | None:
+    """Largest first, on the side that bounds the step."""
+    attribution, subject = loop.attribution, "Phases"
+    if bound(loop).on_device and loop.steps:
+        sums = np.bincount(attribution.nodes.phase, loop.device_ns / loop.ranks, len(Phase))
+        times, subject = {n: sums[Phase[n.upper()]] for n in PHASES}, "Phases on the device"
+    elif steps.phases:
+        times = {name: steps.phases[f"{name}_ns"] / steps.phase_steps for name in PHASES}
+        if attribution.has_device:
+            subject += " on the host"
+        if steps.phase_steps != steps.steps:
+            subject += f" of {steps.phase_steps:,} recorded steps"
+    else:
+        return None
+    whole_ns = sum(ns for ns in times.values() if ns > 0)
+    shares = ", ".join(
+        f"{name} {duration(ns)} ({ns / whole_ns:.0%})".replace(" ", "\xa0")
+        for name, ns in sorted(times.items(), key=lambda item: -item[1])
+        if ns > 0 and ns >= whole_ns / 200
+    )
+    return f"{subject}: {shares}." if shares else None
+
+
+def _preempted(loop: Loop) -> str | None:
+    lost_ns = loop.mean_of(loop.attribution.profile.steps.preempted_ns) or 0
+    if not lost_ns >= LEAST_SHARE * loop.wall_ns > 0:
+        return None
+    return (
+        f"{duration(lost_ns)} a step ({min(lost_ns / loop.wall_ns, 1):.0%}) is lost to other"
+        " processes, and inflates every time here: run on a quieter machine, or with fewer threads."
+    )
+
+
+def _page_faults(loop: Loop) -> str | None:
+    if not page_faults_matter(loop):
+        return None
+    attribution = loop.attribution.whole
+    places, faults = by_place(attribution), np.nan_to_num(loop.page_faults) * attribution.in_main
+    text = f"A step has {faults.sum() / loop.ranks:,.0f} page faults"
+    if system_ns := loop.mean_of(attribution.profile.steps.system_ns):
+        text += f" and {duration(system_ns)} ({system_ns / loop.wall_ns:.0%}) of system time"
+    by_row = places.sum(faults)
+    if len(places) and (top := places.labels[by_row.argmax()])["file"]:
+        where = place(top["file"], top["line"])
+        text += f"; {by_row.max() / faults.sum():.0%} of the faults are at {where}"
+    return f"{text}."
+
+
+def _memory(peak: Row) -> str:
+    where = f", at {place(peak['file'], peak['line'])}" if peak["file"] else ""
+    if where and peak["in_backward"]:
+        where += " during its backward"
+    return f"Memory on {peak['device']} peaked at {size(peak['bytes'])}{where}."
 
 
 def _total(key: str, value: int) -> str:
@@ -113,7 +205,7 @@ def stack_sentences(attribution: Attribution) -> list[str]:
     ]
     for cycle, repeats in find_cycles(stack)[0][:1]:
         names = [frames[frame].name for frame in cycle]
-        listed = " > ".join([*names[:3], *["…"] * (len(names) > 3)])
+        listed = " > ".join([*names[:3], "…"] if len(names) > 3 else names)
         said.append(
             f"A cycle of {counted(len(cycle), 'frame')} repeats {repeats:,} times: {listed}"
         )
@@ -143,10 +235,3 @@ def compilations(profile: Profile) -> list[Row]:
         {**vars(one.place), "step": one.step, "duration_ns": one.duration_ns, "reason": one.reason}
         for one in profile.compilations
     ]
-
-
-def _device_scope(profile: Profile) -> str:
-    """Its times stand beside those of one step of one rank, and are not such times."""
-    covered, ranks = profile.run.device_steps, len(profile.ranks)
-    scope = f"Over {counted(covered, 'step')}" if covered else "In all"
-    return scope + f", summed over {ranks:,} ranks" * (ranks > 1)

@@ -1,18 +1,22 @@
-"""The calling-context tree, dearest branch first."""
+"""The calling-context tree, with the loop's slowest branch first."""
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hotstep.model.frames import DEVICE_KINDS, Kind
 from hotstep.model.nodes import NONE, Measures, Nodes
+from hotstep.model.notes import Topic
 from hotstep.model.table import INDENT, Column, Table
 from hotstep.views.analysis.attribution import Attribution
+from hotstep.views.analysis.bound import bound
 from hotstep.views.analysis.definition import Options, View
 from hotstep.views.analysis.grouping import describe, process_name
+from hotstep.views.analysis.loop import Loop
 from hotstep.views.analysis.rows import CALLS, DEVICE, NODE_KEYS, SELF, TOTAL, tabulate
 from hotstep.views.analysis.samples import TOTAL_SAMPLES, is_sampled, sample_measures
 from hotstep.views.analysis.selection import for_screen
 from hotstep.views.analysis.source import source_name
+from hotstep.views.analysis.totals import with_callees_once
 from hotstep.views.tree import focus
 from hotstep.views.tree.outline import outline
 
@@ -28,7 +32,10 @@ def build(attribution: Attribution, options: Options) -> Table:
     calls, self_ns = np.where(profile.is_kind(*_HEADINGS), np.nan, nodes.calls), nodes.self_ns
     samples = sample_measures(profile)
     weight = samples.get(TOTAL_SAMPLES, np.fmax(total_ns, device_ns))
+    loop = Loop(attribution)
+    in_loop = nodes.subtree_sums(loop.device_ns if bound(loop).on_device else loop.weight)
     if profile.flat:
+        in_loop = np.zeros(len(nodes))
         device_ns = np.where(attribution.has_device, nodes.device_cumulative_ns, np.nan)
         # A caller or a printed frame is only a heading: the table gave it no numbers.
         heading = np.isin(attribution.index, nodes.parent) & ~((calls > 0) | (total_ns > 0))
@@ -44,16 +51,20 @@ def build(attribution: Attribution, options: Options) -> Table:
     if not attribution.in_main.all():
         for label, worker in zip(labels, attribution.worker.tolist(), strict=True):
             label["process"] = process_name(attribution, worker)
-        weight = np.where((nodes.parent == NONE) & attribution.in_main, np.inf, weight)
+        in_loop = np.where((nodes.parent == NONE) & attribution.in_main, np.inf, in_loop)
     measures = {CALLS: calls, SELF: self_ns, TOTAL: total_ns, DEVICE: device_ns, **samples}
     measures[Column("call_line", "number", "called at")] = np.where(nodes.line, nodes.line, np.nan)
-    return tabulate("tree", NODE_KEYS, labels, measures, _preorder(nodes, weight))
+    order = _preorder(nodes, in_loop, weight)
+    if options.per_step:  # what ran only before the loop or after it
+        ran = nodes.subtree_sums(np.nan_to_num(nodes.calls) + np.nan_to_num(nodes.self_ns)) > 0
+        order = order[ran[order]]
+    return tabulate("tree", NODE_KEYS, labels, measures, order)
 
 
-def _preorder(nodes: Nodes, weight: Measures) -> NDArray[np.intp]:
+def _preorder(nodes: Nodes, in_loop: Measures, weight: Measures) -> NDArray[np.intp]:
     """The nodes with each followed by its descendants, and the heaviest of siblings first."""
     sizes = nodes.subtree_sums(np.ones(len(nodes))).astype(np.intp)
-    siblings = np.lexsort((-np.nan_to_num(weight), nodes.parent))
+    siblings = np.lexsort((-np.nan_to_num(weight), -in_loop, nodes.parent))
     before = np.cumsum(sizes[siblings]) - sizes[siblings]
     eldest = np.searchsorted(nodes.parent[siblings], nodes.parent[siblings])
     position = np.empty(len(nodes), np.intp)
@@ -89,4 +100,4 @@ def screen(table: Table, attribution: Attribution, options: Options) -> Table:
     return shown
 
 
-VIEW = View(build, lacks, screen, takes=("focus",))
+VIEW = View(build, lacks, screen, takes=("focus",), topics=(Topic.TREE,), total=with_callees_once)

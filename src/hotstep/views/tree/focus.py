@@ -46,7 +46,7 @@ def build(attribution: Attribution, wanted: str) -> Table:
     if len(matches) > 1:
         table.notes.append(
             f"{len(matches):,} functions match {wanted!r}"
-            + f", of which these are the dearest {_MOST_MATCHES}" * (len(matches) > _MOST_MATCHES)
+            + f", of which these are the slowest {_MOST_MATCHES}" * (len(matches) > _MOST_MATCHES)
             + "; --focus FILE:LINE picks one."
         )
     return table
@@ -69,7 +69,7 @@ def _related(attribution: Attribution, relation: str, chosen: Mask, frame: Indic
 
 
 def _matches(attribution: Attribution, wanted: str) -> list[int]:
-    """The frames that fit best, dearest first: by whole name, by its last parts, or by any part."""
+    """The frames that fit best, slowest first: by whole name, by its last parts, or by any part."""
 
     def fit(frame: Frame) -> int:
         if frame.name == wanted or f"/{frame.file}:{frame.line}".endswith(f"/{wanted}"):

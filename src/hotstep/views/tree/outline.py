@@ -9,12 +9,14 @@ from hotstep.model.frames import Frame, Kind
 from hotstep.model.table import INDENT, Column, Row, Table
 from hotstep.model.units import counted
 from hotstep.views.analysis.attribution import Attribution
-from hotstep.views.analysis.rows import CALLS, DEVICE, SELF, TOTAL, whole
+from hotstep.views.analysis.loop import Loop
+from hotstep.views.analysis.rows import CALLS, DEVICE, SELF, TOTAL, plain
 from hotstep.views.analysis.samples import SELF_SAMPLES, TOTAL_SAMPLES
 
 _MOST_ROWS = 50
 # The first that leaves few enough rows is used.
 _SHARES = (0.005, 0.01, 0.015, 0.02, 0.03, 0.04, 0.05, 0.07, 0.1, 0.15, 0.2)
+_LEAST_OF_RUN = 0.05  # for a call outside the loop to have a row, after the loop's
 
 
 @dataclass
@@ -24,28 +26,28 @@ class _Branch:
     frame: Frame
     is_own: bool
     measures: Row
-    weight: float  # its share of the host's time, the device's or the samples: the greatest
+    weight: float  # its share of the loop's host time, device time or samples: the greatest
+    of_run: float  # its share of all the host's time
     children: list["_Branch"] = field(default_factory=list)
 
 
 def outline(attribution: Attribution) -> Table:
-    roots, imports_left_out = _branches(attribution)
+    roots = _branches(attribution)
     for share in _SHARES:
         rows, hidden = _rows(roots, share)
         if len(rows) <= _MOST_ROWS:
             break
-    note = f"Calls from different lines are merged, and those under {share:.1%} of the time"
-    note += " apart from imports and compilation" * imports_left_out + " are left out"
+    note = f"The loop comes first. Calls under {share:.1%} of it are left out"
     if hidden:
         note += f", as are {counted(hidden, 'library frame')} that only pass a call on"
     if len(rows) > _MOST_ROWS:
         note += f", and the last {counted(len(rows) - _MOST_ROWS, 'row')}"
-    note += ". --focus NAME shows one function, and --limit N or --format json the tree as it is."
+    note += ". --focus NAME shows one function, and --limit N the tree line by line."
     columns = [Column("name"), CALLS, SELF, TOTAL, DEVICE, SELF_SAMPLES, TOTAL_SAMPLES]
     return Table("tree", columns, rows[:_MOST_ROWS], [note])
 
 
-def _branches(attribution: Attribution) -> tuple[list[_Branch], bool]:
+def _branches(attribution: Attribution) -> list[_Branch]:
     profile, nodes = attribution.profile, attribution.nodes
     paths = merge_call_paths(nodes.parent, nodes.frame)
     by_node = {
@@ -58,26 +60,34 @@ def _branches(attribution: Attribution) -> tuple[list[_Branch], bool]:
     }
     sums = {column: paths.sum(values) for column, values in by_node.items()}
     sums[CALLS] = np.where(sums[CALLS] > 0, sums[CALLS], np.nan)
-    # Importing torch takes longer than many a short run, and would crowd everything else out.
-    once = profile.is_kind(Kind.IMPORT, Kind.COMPILE)
-    wholes = {
-        TOTAL: nodes.self_ns[attribution.in_main & ~once],
-        DEVICE: attribution.device_ns,
-        TOTAL_SAMPLES: nodes.stack_samples,
-    }
-    weight = np.fmax.reduce([sums[c] / max(np.nansum(own), 1) for c, own in wholes.items()])
+    # Set-up takes longer than many a short loop, and would crowd it out.
+    loop = Loop(attribution)
+    host_ns = np.where(attribution.in_main, loop.weight, np.nan_to_num(loop.self_ns))
+    host_ns *= attribution.in_main | ~(loop.starts_up | attribution.on_side_thread)
+    weight = np.fmax.reduce(
+        [
+            paths.subtree_sums(paths.sum(values)) / max(np.nansum(values[attribution.in_main]), 1)
+            for values in (host_ns, loop.device_ns, nodes.stack_samples)
+        ]
+    )
+    main_ns = np.nan_to_num(nodes.self_ns) * (attribution.in_main & ~attribution.in_background)
+    of_run = paths.subtree_sums(paths.sum(main_ns)) / max(main_ns.sum(), 1)
     branches: dict[int, _Branch] = {}
     roots: list[_Branch] = []
-    for index in np.flatnonzero(weight >= _SHARES[0]).tolist():
+    for index in np.flatnonzero((weight >= _SHARES[0]) | (of_run >= _LEAST_OF_RUN)).tolist():
+        if index == EMPTY_PATH:
+            continue
         node = paths.first_node[index]
-        measures = {column.key: whole(values[index]) for column, values in sums.items()}
+        measures = {c.key: plain(values[index : index + 1], c)[0] for c, values in sums.items()}
         frame, is_own = profile.frame_of(node), bool(attribution.is_own[node])
-        branches[index] = _Branch(frame, is_own, measures, float(weight[index]))
+        branches[index] = _Branch(
+            frame, is_own, measures, float(weight[index]), float(of_run[index])
+        )
         if paths.parent[index] == EMPTY_PATH:
             roots.insert(0 if attribution.in_main[node] else len(roots), branches[index])
         elif parent := branches.get(int(paths.parent[index])):
             parent.children.append(branches[index])
-    return roots, bool(once.any())
+    return roots
 
 
 def _rows(roots: list[_Branch], share: float) -> tuple[list[Row], int]:
@@ -87,7 +97,11 @@ def _rows(roots: list[_Branch], share: float) -> tuple[list[Row], int]:
     while waiting:
         branch, indent, alone, called_by_own = waiting.pop()
         children = [child for child in branch.children if child.weight >= share]
-        children.sort(key=lambda child: child.weight)
+        if branch.weight >= share or branch.frame.kind in (Kind.PROCESS, Kind.THREAD):
+            children += [
+                c for c in branch.children if c.weight < share and c.of_run >= _LEAST_OF_RUN
+            ]
+        children.sort(key=lambda child: (child.weight * (child.weight >= share), child.of_run))
         kind = branch.frame.kind
         passes_on = len(children) == 1 and branch.weight - children[0].weight < share * 2
         if kind == Kind.PYTHON and passes_on and not (branch.is_own or called_by_own):
