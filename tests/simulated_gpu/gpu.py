@@ -1,0 +1,144 @@
+"""Adds the device "sim" to torch, and stands in for the parts of torch.cuda that hotstep uses.
+
+Results are computed on the CPU at once. Only the device's clock is simulated.
+"""
+
+import ctypes
+import functools
+import itertools
+import operator
+import sys
+import time
+import types
+
+import torch
+from torch.utils.backend_registration import _DummyBackendModule
+
+from tests.simulated_gpu.building import library
+
+device = ctypes.CDLL(library())
+device.sim_busy_ns.restype = device.sim_event_time.restype = ctypes.c_int64
+device.sim_product_ns.argtypes = device.sim_attached_ns.argtypes = [ctypes.c_int64]
+device.sim_launch.argtypes = [ctypes.c_char_p, ctypes.c_int64]
+state = types.SimpleNamespace(
+    initialized=False,
+    on_first_use=[],
+    error=None,  # after a device-side assert, every call raises this
+    receiving=False,  # a side stream waits for a message that comes only after the loop
+    waits=0,  # how often hotstep has made the host wait
+    faults=[],  # what would have spoilt a graph or hung a real device
+)
+
+
+def initialize():
+    """Stands for the program's first use of CUDA."""
+    for call in state.on_first_use:
+        call()
+    state.initialized = True
+
+
+def all_reduce():
+    """Ends on every rank's device at once. The hosts meet too, but wait for no device."""
+    latest = torch.tensor([device.sim_event_time()])
+    torch.distributed.all_reduce(latest, torch.distributed.ReduceOp.MAX)
+    wait_ns = max(int(latest) - device.sim_event_time(), 0)
+    device.sim_launch(b"ncclDevKernel_AllReduce", wait_ns + 50_000)
+
+
+def _hotstep_asks():
+    return "/src/hotstep/" in (file := sys._getframe(2).f_code.co_filename) or (
+        "site-packages/hotstep/" in file
+    )
+
+
+def _call(api, waits=False, spoils_capture=True):
+    if state.error:
+        raise RuntimeError(state.error)
+    if spoils_capture and device.sim_capturing():
+        state.faults.append(f"{api} during a capture")
+    device.sim_call(api.encode(), waits)
+
+
+def _synchronize(*_):
+    if state.receiving:
+        state.faults.append("a wait for all streams, with a receive posted")
+    state.waits += _hotstep_asks()
+    _call("cudaDeviceSynchronize", waits=True)
+
+
+def _is_capturing():
+    _call("cudaStreamIsCapturing", spoils_capture=False)
+    return bool(device.sim_capturing())
+
+
+class Stream:
+    def synchronize(self):
+        state.waits += _hotstep_asks()
+        _call("cudaStreamSynchronize", waits=True)
+
+
+class Event:
+    def __init__(self, enable_timing=False, **_):
+        self._reached_ns = 0
+
+    def record(self, stream=None):
+        _call("cudaEventRecord")
+        self._reached_ns = device.sim_event_time()
+
+    def query(self):
+        _call("cudaEventQuery")
+        return time.time_ns() >= self._reached_ns
+
+    def synchronize(self):
+        _call("cudaEventSynchronize")
+        state.waits += _hotstep_asks()
+        time.sleep(max(0, self._reached_ns - time.time_ns()) / 1e9)
+
+    def elapsed_time(self, end):
+        if not (self.query() and end.query()):
+            raise RuntimeError("Both events must be completed before calculating elapsed time.")
+        return ctypes.c_float((end._reached_ns - self._reached_ns) / 1e6).value
+
+
+def _give_graphs_a_body(numbers=itertools.count(1)):  # noqa: B008
+    """torch.cuda.CUDAGraph stays torch's own. A build without CUDA has a stub for its base."""
+
+    def capture_begin(graph, **_):
+        device.sim_capture(number := next(numbers))
+        graph.launch = functools.partial(device.sim_replay, number)
+
+    base = torch._C._CUDAGraph
+    base.__new__, base.__init__ = lambda kind, *_: object.__new__(kind), lambda *_: None
+    base.capture_begin, base.capture_end = capture_begin, lambda _: device.sim_capture(0)
+    base.replay = property(operator.attrgetter("launch"))  # with no frame of ours, as in C++
+
+
+def _for_hotstep(owner, name, simulated):
+    """Torch itself must go on seeing a machine without CUDA."""
+    real = getattr(owner, name)
+    setattr(owner, name, lambda *a, **k: (simulated if _hotstep_asks() else real)(*a, **k))
+
+
+class _Backend(_DummyBackendModule):
+    def get_amp_supported_dtype(self):
+        return [torch.float16, torch.bfloat16]
+
+
+torch.set_num_threads(1)
+torch.utils.rename_privateuse1_backend("sim")
+torch._register_device_module("sim", _Backend())
+_give_graphs_a_body()
+
+cuda = torch.cuda
+_for_hotstep(torch.backends.cuda, "is_built", lambda: True)
+_for_hotstep(cuda, "is_initialized", lambda: state.initialized)
+_for_hotstep(cuda, "init", initialize)
+_for_hotstep(cuda, "_lazy_call", state.on_first_use.append)
+_for_hotstep(cuda, "device_count", lambda: 1)
+_for_hotstep(cuda, "current_device", lambda: 0)
+_for_hotstep(cuda, "current_stream", lambda *_: Stream())
+cuda.Event, cuda.synchronize, cuda.is_current_stream_capturing = Event, _synchronize, _is_capturing
+cuda.get_device_name = lambda *_: "simulated GPU"
+cuda.max_memory_allocated = lambda *_: 0
+torch._C._cuda_hasPrimaryContext = lambda _: True
+torch.version.cuda = "12.8"
