@@ -86,3 +86,14 @@ def test_the_side_that_bounds_the_step(busy, waiting, side):
     )
     found = bound(Loop(Attribution(profile)))
     assert (found.side, found.busy_share) == (side, busy / 100)
+
+
+def test_the_thread_that_pins_batches_is_not_on_the_clock():
+    profile = tree("""
+        thread MainThread
+          op aten::mm self=10
+        thread pinning
+          _pin_memory_loop pin_memory.py:1 self=9
+            op aten::pin_memory self=1
+    """)
+    assert Loop(Attribution(profile)).clock_ns.sum() == 10

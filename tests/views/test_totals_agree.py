@@ -51,6 +51,9 @@ def test_totals_agree(seed):
     root = view(profile, "modules").rows[0]
     assert root["backward_ns"] + root["recompute_ns"] == backward
     assert root["forward_ns"] == everything - backward
+    assert total(profile, "classes", "own_ns") == everything
+    assert total(profile, "classes", "percent") == pytest.approx(100, abs=0.01)
+    assert view(profile, "modules", filter="Net").total["forward_ns"] == root["forward_ns"]
     for name in VIEWS:
         rows = view(profile, name).rows
         times = [row[key] for row in rows for key in row if key.endswith("_ns")]

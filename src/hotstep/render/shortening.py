@@ -13,7 +13,10 @@ _ABBREVIATIONS = [
     (re.compile(f"^{re.escape(BACKWARD_PREFIX)}"), "…: "),
     (re.compile(f"^{re.escape(ATEN_NAMESPACE)}"), "…"),
     (re.compile(r"(?<=\S) \(\w+\)$"), ""),  # a module's class
-    (re.compile(r"^(void .*>)\((?!anonymous).*\)$"), r"\1"),  # a kernel's parameters
+    (
+        re.compile(r"^(void .*>|(?:void )?[\w:]+)\((?!anonymous).*\)$"),
+        r"\1",
+    ),  # a kernel's parameters
     (re.compile(r"^void (?:\w+::|\(anonymous namespace\)::)*"), "…"),
     (re.compile(r"(?<=[<, ])(?:\w+::|\(anonymous namespace\)::)+(?=.*>)"), ""),  # of its types
 ]

@@ -132,7 +132,7 @@ class _Slowest:
         between_ns = places.sum(self._loop.between_self_ns * self._counts)
         measures = {
             Column("between_ns", "ns", "time"): between_ns,
-            _SHARE: 100 * between_ns / self._loop.ranks / self._loop.wall_ns,
+            _SHARE: 100 * between_ns / self._loop.wall_ns,
         }
         key = Column("place", "path", "Between steps")
         table = self._table("lines", key, places, measures, between_ns)
@@ -189,9 +189,11 @@ class _Slowest:
         if cost is None:
             host = [v for c, v in measures.items() if c not in (CALLS, DEVICE, NOT_FORWARD)]
             cost = measures[DEVICE] if self.on_device else np.nansum(host, axis=0)
+        ranks = self._loop.ranks
         scope = "a step" if self._loop.steps else "in all"
-        if self._loop.ranks > 1:
-            scope += f" of {self._loop.ranks:,} ranks"
+        if ranks > 1:  # so that they compare with the step's time
+            scope += ", mean of ranks"
+            measures = {column: values / ranks for column, values in measures.items()}
         keys = [replace(key, heading=f"{key.heading}, {scope}")]
         order = largest_first(cost, keep=cost > _NEGLIGIBLE * np.nansum(cost))[:_ROWS]
         table = tabulate(view, keys, rows.labels, measures, order)
