@@ -2,10 +2,13 @@
 
 import marshal
 import re
+from contextlib import suppress
 
+import numpy as np
 import pytest
 
 from hotstep import formats, views
+from hotstep.errors import HotstepError
 from tests.formats import samples
 from tests.formats.reading import read, read_all, refusal, rows
 
@@ -135,6 +138,8 @@ def test_nsys_in_any_locale_and_release(change):
         samples.NSYS_CSV,
         re.sub(r",(?! )", "\t", samples.NSYS_CSV),
         re.sub(r",(?! )", ";", samples.NSYS_CSV).replace(".", ","),
+        samples.NSYS_CSV.replace("Name", "Name,Remark").replace("kernel", "kernel,fused"),
+        samples.NSYS_CSV.replace("Total Time", "TOTAL TIME").replace("(ns)", "(NS)"),
         "Time (%),Total Time (ms),Instances,Avg (ms),Name\n"
         '75.0,3.0000,"1,000",0.0030,"void gemm<float, 4>(int *)"\n25.0,1.0,20,0.05,relu_kernel',
         "Time (%) Total Time (us) Instances GridXYZ BlockXYZ Name\n"
@@ -142,7 +147,7 @@ def test_nsys_in_any_locale_and_release(change):
         "25.0 1,000 600 32 1 1 128 1 1 void gemm<float, 4>(int *)\n"
         "25.0 1,000 20 8 8 1 256 1 1 relu_kernel",
     ],
-    ids=["csv", "tsv", "semicolons", "milliseconds", "by grid"],
+    ids=["csv", "tsv", "semicolons", "another column", "capitals", "milliseconds", "by grid"],
 )
 def test_nsys_in_other_forms(text):
     assert kernels(text) == KERNELS
@@ -152,10 +157,12 @@ def test_nsys_other_reports_are_not_taken_for_kernels():
     calls = "Time (%)  Total Time (ns)  Num Calls  Name\n100.0  500  5  cudaMalloc\n"
     ranges = "Time (%)  Total Time (ns)  Instances  Style  Range\n100.0  500  5  PushPop  step\n"
     assert kernels(ranges + calls + samples.NSYS_SUMMARY + ranges + calls) == KERNELS | COPIES
-    assert "other than the kernel summary" in refusal(ranges + calls)
+    assert "has no kernel summary" in refusal(ranges + calls)
 
 
 def test_nsys_says_when_rows_are_missing():
+    assert "no kernel summary" in read(samples.NSYS_SUMMARY.replace("Instances", "?")).notes[0]
+    assert "line 2: a row" in refusal(samples.NSYS_CSV.replace("75.0", "n/a"))
     assert "holds 75%" in read(samples.NSYS_CSV.rpartition("25.0")[0]).notes[0]
 
 
@@ -172,3 +179,24 @@ def test_nsys_says_when_rows_are_missing():
 def test_a_number_that_disagrees_with_its_row_is_refused(text, number, line):
     damaged = text.replace(number, re.sub("[0-9]", "5", number))
     assert f"line {line}: a row" in refusal(damaged)
+
+
+@pytest.mark.parametrize(
+    ("text", "measure"),
+    [
+        (samples.LIGHTNING_REPORT, "cumulative_ns"),
+        ("| Action | Mean duration (s) | Total time (s) |\n| a | 2e-07 | 8e-07 |", "cumulative_ns"),
+        (samples.LINE_REPORT, "self_ns"),
+        (samples.NSYS_SUMMARY, "device_ns"),
+        (samples.NSYS_CSV, "device_ns"),
+    ],
+    ids=["lightning", "lightning without calls", "line_profiler", "nsys", "csv"],
+)
+def test_no_cut_gives_a_wrong_time(text, measure):
+    def times(text):
+        return set(np.nan_to_num(getattr(read(text).nodes, measure)))
+
+    whole = times(text)
+    for size in range(len(text)):
+        with suppress(HotstepError):
+            assert times(text[:size]) <= whole

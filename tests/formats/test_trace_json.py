@@ -168,6 +168,7 @@ def test_events_without_end_and_without_work_are_refused(monkeypatch, junk):
     [
         ("{}," * 1200, "1 call among more than 1,100 other events"),
         ('{"ph": "i",},' * 2100, "1 call among more than 1,100 other events"),
+        (('{"a": "' + "\\q" * 300_000 + '"},') * 3, "1 call among more than .* invalid bytes"),
         (" " * 3_000_000, "1 call among more than .* bytes"),
         ("Segmentation fault", "not an object"),
         ("1, " * 50, "not an object"),
@@ -176,11 +177,12 @@ def test_events_without_end_and_without_work_are_refused(monkeypatch, junk):
         ("\0" * 50 + "and then some words", "cannot be read"),
         ("]}" + text([op("a", 0, 1)]), "a second trace"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_junk_after_one_valid_event_is_refused(monkeypatch, junk, cause):
     monkeypatch.setattr(limits, "MAX_IDLE_EVENTS", 100)
-    monkeypatch.setattr(limits, "MAX_IDLE_BYTES", 1000)
+    monkeypatch.setattr(limits, "MAX_IDLE_BYTES", 1_000_000)
+    monkeypatch.setattr(limits, "MAX_IDLE_REPAIRED_BYTES", 1000)
     with pytest.raises(HotstepError, match=cause):
         opened(f'{{"traceEvents": [{json.dumps(op("aten::mm", 0, 1))}, {junk}')
 

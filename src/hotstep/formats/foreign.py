@@ -114,7 +114,7 @@ _PRINTED = {
         "nvprof's report", f"profile with Nsight Systems, and {_NSYS}"
     ),
     ("Section: ", "Metric Name", "Metric Value"): _NCU,
-    ("Total Time (ns)",): Foreign("an Nsight Systems report other than the kernel summary", _NSYS),
+    ("Total Time (ns)",): Foreign("an Nsight Systems report that has no kernel summary", _NSYS),
     ("Start (ns)", "Duration (ns)", "CorrId"): Foreign("Nsight Systems' list of events", _NSYS),
     ("TotalDurationNs", "AverageNs"): Foreign("rocprof's statistics", _TRACE),
 }

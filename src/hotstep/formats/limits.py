@@ -24,7 +24,7 @@ MAX_EVENTS = 200_000_000  # in a trace
 # What a trace may hold that is no call or device activity: at first, and then for each of those.
 MAX_IDLE_EVENTS, IDLE_EVENTS_PER_CALL = 250_000, 1_000
 MAX_IDLE_BYTES, IDLE_BYTES_PER_CALL = 32 * MEGABYTE, MEGABYTE
-MAX_IDLE_REPAIRS = 10_000  # and IDLE_EVENTS_PER_CALL for each
+MAX_IDLE_REPAIRS, MAX_IDLE_REPAIRED_BYTES = 10_000, 4 * MEGABYTE  # and as many more for each
 MAX_EVENT_BYTES = 16 * MEGABYTE  # one event of a trace, or the metadata around them
 MAX_THREADS = 10_000  # in a trace, with the device's streams
 MAX_PROFILES = 1_000  # in one text

@@ -39,7 +39,7 @@ class _Event(msgspec.Struct, gc=False):
 
 class _Thread(msgspec.Struct):
     type: Literal["sampled", "evented"]
-    name: str = ""
+    name: str | None = None
     unit: str = "none"
     end: float | None = msgspec.field(default=None, name="endValue")
     samples: list[msgspec.Raw] = []  # most repeat, and each distinct one is parsed once
@@ -67,7 +67,7 @@ def read(source: Source) -> list[Profile]:
     lists = source.data.count(b"[") + source.data.count(b"{")
     limits.require_at_most(lists, _MAX_LISTS, "samples or events")
     try:
-        file = msgspec.json.decode(source.text, type=_File)
+        file = msgspec.json.decode(source.text, type=_File, strict=False)
         timed = [thread for thread in file.profiles if thread.unit in _NANOSECONDS]
         counted = [thread for thread in file.profiles if thread.unit not in _NANOSECONDS]
         profiles = [_profile(file, threads) for threads in (timed, counted) if threads]
@@ -136,7 +136,7 @@ def _add_samples(
     weights: dict[bytes, float] = {}
     for sample, weight in zip(map(bytes, thread.samples), thread.weights, strict=True):
         weights[sample] = weights.get(sample, 0) + weight
-    decoder = msgspec.json.Decoder(list[_Index])
+    decoder = msgspec.json.Decoder(list[_Index], strict=False)
     for sample, weight in weights.items():
         limits.require_at_most(sample.count(b","), limits.MAX_DEPTH, "frames in one stack")
         frames = decoder.decode(sample)

@@ -34,7 +34,7 @@ def find(page: Page) -> Iterator[Found]:
         if heading := _HEADING.search(text := _without_bars(line)):
             report = _Report(has_calls=bool(heading[1]), has_shares=bool(heading[2]))
             walk = RowWalk(page, line.end, "report")
-            report.read(walk, Margin(text[: heading.start()]))
+            report.read(walk, Margin(text[: heading.start()]), _ends_in_bar(line))
             if report.actions:
                 yield report.found(line, page.title(line.position, floor), walk.notes())
                 floor = walk.end
@@ -42,6 +42,10 @@ def find(page: Page) -> Iterator[Found]:
 
 def _without_bars(line: Line) -> str:
     return squeezed(line.text.replace("|", " | "))
+
+
+def _ends_in_bar(line: Line) -> bool:
+    return line.text.rstrip().endswith("|")
 
 
 class _Report:
@@ -54,7 +58,8 @@ class _Report:
         share = f" {_NUMBER}" if has_shares else ""
         self._cells = re.compile(rf" ({_NUMBER}){calls} ({_NUMBER}){share}$")
 
-    def read(self, walk: RowWalk, margin: Margin) -> None:
+    def read(self, walk: RowWalk, margin: Margin, barred: bool) -> None:
+        """Where rows are `barred`, one without its last bar may have lost digits too."""
         for line in walk:
             text = margin.strip(_without_bars(line))
             if _HEADING.search(text):
@@ -67,7 +72,7 @@ class _Report:
             elif total := _TOTAL.fullmatch(text):
                 walk.take(line)
                 self._wall_ns = _nanoseconds(total[1])
-            elif action := self._parse(text):
+            elif (_ends_in_bar(line) or not barred) and (action := self._parse(text)):
                 walk.take(line)
                 self.actions.append(action)
             elif "|" in line.text and _ROW_LIKE.search(text):

@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from decimal import Decimal
+from itertools import chain, repeat
 from typing import NamedTuple
 
 from hotstep.formats import limits
@@ -20,7 +21,7 @@ from hotstep.model.run import Run
 
 _NANOSECONDS = {"ns": 1, "us": 10**3, "µs": 10**3, "μs": 10**3, "ms": 10**6, "s": 10**9}
 _UNIT = rf"(?: ?\(({'|'.join(_NANOSECONDS)})(?:ec)?\))?"  # before 2020 there was none: nanoseconds
-# A column's role, and its headings in all releases. A table with any other is another report.
+# A column's role, and its headings in all releases.
 _HEADINGS = {
     "percent": r"Time ?\(%\)",
     "total": rf"(?:Total )?Time{_UNIT}",
@@ -30,15 +31,18 @@ _HEADINGS = {
     "other": rf"(?:Med|Median|Min|Minimum|Max|Maximum|StdDev){_UNIT}",
     "launch": "GridXYZ|BlockXYZ",
     "name": "(?:Kernel )?Name|Operation",
+    "of another report": "Category|Source|Style|Range",
 }
-_ANY_HEADING = re.compile("|".join(rf"(?:{each})(?!\S)" for each in _HEADINGS.values()) + r"|\S+")
-_START = re.compile(_HEADINGS["percent"])
+_ANY_HEADING = re.compile(
+    "|".join(rf"(?:{each})(?!\S)" for each in _HEADINGS.values()) + r"|\S+", re.I
+)
+_START = re.compile(_HEADINGS["percent"], re.I)
 _COPY = re.compile(r"\[CUDA (?:Unified Memory )?mem(cpy|set)")
 _CELL = r"[0-9][0-9.,']*+%?"
 _SPACED_CELL = rf"{_CELL}(?: [0-9]{{3}}(?:[.,][0-9]++)?(?!\S))*+"  # as in 3 000 000,0
 _NUMBER = re.compile(r"[0-9]{1,19}(?:\.[0-9]{0,19})?(?:[eE][-+]?[0-9]{1,2})?")
 _GROUPED = re.compile(r"[0-9]{1,3}(?:[.,' ][0-9]{2,3})*[.,' ][0-9]{3}")
-_ROW_LIKE = re.compile(r'["|\s]*[0-9]{1,3}[.,][0-9]["%]?(?:[\s,;]|$)')
+_ROW_START = re.compile(r'["|\s]*[0-9]{1,3}[.,][0-9]["%]?(?:[\s,;]|$)')
 
 
 class _Row(NamedTuple):
@@ -60,7 +64,7 @@ class _Summary:
 def find(page: Page) -> Iterator[Found]:
     """nsys prints a run's copies after its kernels, and the two make one profile."""
     summary, floor = None, 0
-    for line in page.anchors("Time (%)", "Time(%)"):
+    for line in page.anchors("(%)"):
         if not (layout := _layout_of(line.text)):
             continue
         walk = RowWalk(page, line.end, "table")
@@ -89,7 +93,7 @@ class _Layout:
         self._delimiter = delimiter
         self._roles = [_role(heading) for heading in headings]
         self._units = {
-            role: _NANOSECONDS[unit[1]] if (unit := re.search(r"\((\w+?)(?:ec)?\)", text)) else 1
+            role: _unit_of(text)
             for role, text in zip(self._roles, headings, strict=True)
             if role in ("total", "mean")
         }
@@ -98,7 +102,15 @@ class _Layout:
     def is_summary(self) -> bool:
         roles = set(self._roles)
         is_whole = {"percent", "total", "name"} <= roles and bool(roles & {"kernels", "copies"})
-        return is_whole and None not in roles and bool(self._delimiter or self._roles[-1] == "name")
+        if not is_whole or "of another report" in roles:
+            return False
+        # Without delimiters, the cells of an unknown column cannot be told from the name.
+        return bool(self._delimiter) or (None not in roles and self._roles[-1] == "name")
+
+    def is_like_a_row(self, text: str) -> bool:
+        cells = _split_csv(text, self._delimiter) if self._delimiter else text.split()
+        numbers = sum(bool(re.fullmatch(_SPACED_CELL, cell)) for cell in cells[: len(self._roles)])
+        return bool(_ROW_START.match(text)) or 2 * numbers > len(self._roles)
 
     def parse(self, text: str) -> _Row | None:
         return next(filter(None, map(self._row, self._ways_to_split(text))), None)
@@ -115,9 +127,9 @@ class _Layout:
                 yield list(row.groups())
 
     def _row(self, cells: list[str]) -> _Row | None:
-        if len(cells) < len(self._roles) or any(cells[len(self._roles) :]):
+        if any(cells[len(self._roles) :]):
             return None
-        named = dict(zip(self._roles, cells, strict=False))
+        named = dict(zip(self._roles, chain(cells, repeat("")), strict=False))
         name, share = named["name"], named["percent"]
         # A share is below 1,000, so a mark in it is the decimal one.
         point = "," if "," in share or ("." not in share and self._delimiter == ";") else "."
@@ -149,8 +161,6 @@ def _layout_of(heading: str) -> _Layout | None:
         return None
     for delimiter in ",;\t":
         cells = _split_csv(without_margin(heading), delimiter)
-        while cells and not cells[-1]:
-            cells.pop()
         if (layout := _Layout(cells, delimiter, without_margin)).is_summary():
             return layout
     if not (start := _START.search(heading)):
@@ -162,9 +172,12 @@ def _layout_of(heading: str) -> _Layout | None:
 
 
 def _role(heading: str) -> str | None:
-    if not heading:  # a data frame's index
-        return "other"
-    return next((role for role, form in _HEADINGS.items() if re.fullmatch(form, heading)), None)
+    return next((r for r, form in _HEADINGS.items() if re.fullmatch(form, heading, re.I)), None)
+
+
+def _unit_of(heading: str) -> int:
+    unit = re.search(r"\((\w+?)(?:ec)?\)", heading.casefold())
+    return _NANOSECONDS[unit[1]] if unit else 1
 
 
 def _split_csv(text: str, delimiter: str) -> list[str]:
@@ -196,7 +209,7 @@ def _read_rows(walk: RowWalk, layout: _Layout) -> list[_Row]:
             break
         elif is_rule(text.strip(",;\t ")):
             walk.take(line)
-        elif _ROW_LIKE.match(text):
+        elif layout.is_like_a_row(text):
             walk.suspect(line)
     return rows
 
@@ -211,6 +224,8 @@ def _found(summary: _Summary) -> Found:
         node = builder.node(builder.thread(), builder.frame(kind, name))
         builder.add(node, calls=calls, primitive_calls=calls)
         builder.add(node, device_ns=device_ns, device_cumulative_ns=device_ns)
+    if all(row.kind != Kind.KERNEL for row in summary.rows):
+        summary.notes.append("These are copies and fills only: no kernel summary was read.")
     if cut := sum(row.name.endswith("...") for row in summary.rows):
         note = (
             f"Rows whose name nsys cut short: {cut:,}. Those that read alike were added up;"

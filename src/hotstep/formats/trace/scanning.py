@@ -84,7 +84,7 @@ class Scanner:
         self._source = source
         self._offset = 0  # of the first byte that is not decoded yet
         self._closed = False
-        self._events = self._calls = 0
+        self._events = self._calls = self._bytes_repaired = 0
 
     def error(self, cause: str, beyond: int = 0) -> HotstepError:
         remedy = "export the trace again, or mend it there"
@@ -92,16 +92,18 @@ class Scanner:
 
     def __iter__(self) -> Iterator[list[Event]]:
         chunks = self._source.utf8_chunks()
-        pending = b""
+        pending, enough = b"", 0
         for chunk in chain([self._after_opening(chunks)], chunks, [None]):
             pending += chunk or b""
-            if not self._closed:
+            if not self._closed and (not chunk or len(pending) > enough):
                 events, used = self._whole_events(pending) if chunk else ([], 0)
                 if not used:
                     events, used = self._one_by_one(pending)
                 yield events
                 pending = pending[used:]
                 self._offset += used
+                # An event that is still incomplete is tried again at twice the size.
+                enough = 0 if used else min(2 * len(pending), limits.MAX_EVENT_BYTES)
                 self._require_work()
                 if not self._closed and pending[:1] not in (b"", b"{", b"\0"):
                     raise self.error("the event here cannot be read (it is not an object)")
@@ -120,18 +122,19 @@ class Scanner:
         if self._calls * limits.IDLE_EVENTS_PER_CALL < limits.MAX_EVENTS:  # more changes nothing
             self._calls += sum(map(_is_call, events))
 
-    def _require_work(self) -> None:
+    def _require_work(self, beyond: int = 0) -> None:
         """Junk that decodes would otherwise be read to its end, which can take hours."""
         earned = self._calls * limits.IDLE_EVENTS_PER_CALL
-        most_bytes = limits.MAX_IDLE_BYTES + self._calls * limits.IDLE_BYTES_PER_CALL
+        earned_bytes = self._calls * limits.IDLE_BYTES_PER_CALL
         for amount, limit, what in (
             (self._events - self._calls, limits.MAX_IDLE_EVENTS + earned, "other events"),
             (self.repaired, limits.MAX_IDLE_REPAIRS + earned, "invalid events"),
-            (self._offset, most_bytes, "bytes"),
+            (self._offset, limits.MAX_IDLE_BYTES + earned_bytes, "bytes"),
+            (self._bytes_repaired, limits.MAX_IDLE_REPAIRED_BYTES + earned_bytes, "invalid bytes"),
         ):
             if amount > limit:
                 calls = counted(self._calls, "call")
-                raise self.error(f"the trace has {calls} among more than {limit:,} {what}")
+                raise self.error(f"the trace has {calls} among more than {limit:,} {what}", beyond)
 
     def _after_opening(self, chunks: Iterator[bytes]) -> bytes:
         head = b""
@@ -168,7 +171,7 @@ class Scanner:
             events.append(found[0])
             self._count(events[-1:])
             if len(events) % _CHECKED_EVERY == 0:
-                self._require_work()
+                self._require_work(at)
             at = _skip_filler(data, found[1])
         self._closed = data[at : at + 1] == b"]"
         return events, at + self._closed
@@ -181,7 +184,9 @@ class Scanner:
             if len(piece) <= _LONGEST_REPAIRED:
                 mended, faults = repair(piece)
                 if faults and (event := _decoded(mended)):
+                    self._require_work(start)
                     self.repaired += 1
+                    self._bytes_repaired += len(piece)
                     self.faults.update(faults)
                     return event, end
         return None
