@@ -20,7 +20,7 @@ PROGRAM = tree("""
 """)
 
 
-def test_the_tree_has_every_node_with_the_dearest_branch_first():
+def test_the_tree_has_every_node_with_the_slowest_branch_first():
     rows = view(PROGRAM, "tree").rows
     assert [(row["depth"], row["name"], row["total_ns"]) for row in rows] == [
         (0, "main", 8605),

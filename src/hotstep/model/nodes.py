@@ -52,7 +52,7 @@ class Nodes:
     between_self_ns: Measures  # the same part of self_ns
     page_faults: Measures  # minor and major, in those steps and gaps
     graph_nodes: Measures  # autograd nodes that this node made
-    saved_bytes: Measures  # what those autograd nodes kept for backward, in the dearest step
+    saved_bytes: Measures  # what those autograd nodes kept for backward, in the step that kept most
     flops: Measures
     # The least that an operator must move, whatever those that it calls move. NaN for one with no
     # rule, such as aten::linear, which leaves its work to others. Add it up with a Roofline.

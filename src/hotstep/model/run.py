@@ -120,7 +120,7 @@ class Rank:
     step_ns: int | None
     waiting_ns: int | None  # in collectives
     waiting_deviation_ns: int | None = None  # its standard deviation over steps
-    largest: dict[str, int] = field(default_factory=dict)  # own time of its dearest work, by name
+    largest: dict[str, int] = field(default_factory=dict)  # own time of its slowest work, by name
     finished: bool = True
 
 

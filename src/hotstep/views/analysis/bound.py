@@ -25,7 +25,7 @@ class Bound:
 def bound(loop: Loop) -> Bound:
     """The device, if it is nearly always busy or the host waits for it longer than it idles."""
     profile = loop.attribution.profile
-    if device := profile.device:
+    if device := loop.device:
         busy = device.busy_ns / max(device.busy_ns + device.idle_ns, 1)
     elif loop.attribution.has_device:  # a printed table has no timeline
         device_ns = profile.run.totals.get("device_ns") or float(np.nansum(loop.device_ns))

@@ -5,7 +5,7 @@ by_line(attribution).sum(loop.self_ns)   # each line's time in one step
 modules.build(loop.attribution, options) # any view, for one step
 """
 
-from dataclasses import replace
+from dataclasses import astuple, replace
 from functools import cached_property
 from typing import Any
 
@@ -14,6 +14,8 @@ import numpy as np
 from hotstep.model.frames import DEVICE_KINDS, Kind
 from hotstep.model.nodes import MEASURE_COLUMNS, NONE, Mask, Measures
 from hotstep.model.profile import Profile
+from hotstep.model.ranks import is_transfer
+from hotstep.model.run import Device
 from hotstep.views.analysis.attribution import Attribution
 from hotstep.views.analysis.rows import is_measured
 from hotstep.views.analysis.steady import over_steps
@@ -101,6 +103,33 @@ class Loop:
         return self._whole.device_ns * self._device_share
 
     @cached_property
+    def device_busy_ns(self) -> Measures:
+        return self._nodes.device_busy_ns / self._timeline_steps
+
+    @cached_property
+    def device_idle_ns(self) -> Measures:
+        return self._nodes.device_idle_ns / self._timeline_steps
+
+    @property
+    def _timeline_steps(self) -> int:
+        return (self.steps and (self._run.device_steps or self.steps)) or 1
+
+    @cached_property
+    def device(self) -> Device | None:
+        """The timeline of one step. An old file has it only for all its steps, warm-up included."""
+        profile, run = self._whole.profile, self._run
+        if not (device := profile.device):
+            return None
+        if not is_measured(self.device_busy_ns):
+            steps = (self.steps and (run.device_steps or run.recorded_steps)) or 1
+            busy, idle, exposed = (ns / steps for ns in astuple(device)[:3])
+        else:
+            sends = np.array([is_transfer(f) for f in profile.frames], bool)[self._nodes.frame]
+            parts = self.device_busy_ns, self.device_idle_ns, self.device_busy_ns[sends]
+            busy, idle, exposed = (float(np.nansum(ns)) for ns in parts)
+        return Device(round(busy), round(idle), round(exposed), None)
+
+    @cached_property
     def page_faults(self) -> Measures:
         return self._nodes.page_faults / (self.steps or 1)
 
@@ -156,6 +185,8 @@ class Loop:
             "steady_self_ns": np.maximum(self.self_ns - self.between_self_ns, 0),
             "between_calls": nodes.between_calls / (self.steps or 1),
             "between_self_ns": nodes.between_self_ns / (self.steps or 1),
+            "device_busy_ns": self.device_busy_ns,
+            "device_idle_ns": self.device_idle_ns,
             "page_faults": self.page_faults,
             "saved_bytes": nodes.saved_bytes,  # which is of one step already
         }

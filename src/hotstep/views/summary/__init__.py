@@ -84,17 +84,14 @@ def _beside(loop: Loop, steps: Pace | None) -> Row:
 
 
 def _for_one_step(table: Table, loop: Loop) -> None:
-    beside, run = table.beside, loop.attribution.whole.profile.run
+    beside = table.beside
     for row in table.rows:
         if row["saving_ns"] is not None and _is_of_loop(row):
             row["saving_ns"] = round(row["saving_ns"] / (loop.steps or 1))
-    for name, count in (("phases", beside["phase_steps"]), ("device", overview.device_steps(run))):
-        if beside[name] and count:
-            beside[name] = {
-                key: round(ns / count) if key.endswith("_ns") and ns is not None else ns
-                for key, ns in beside[name].items()
-            }
-    beside["phase_steps"] = beside["phase_steps"] and 1
+    if phases := beside["phases"]:
+        beside["phases"] = {key: round(ns / beside["phase_steps"]) for key, ns in phases.items()}
+        beside["phase_steps"] = 1
+    beside["device"] = loop.device and asdict(loop.device)
 
 
 def _notes(loop: Loop, steps: Pace | None, rows: list[Row], options: Options) -> list[str]:

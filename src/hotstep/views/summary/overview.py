@@ -92,18 +92,12 @@ def _in_all(run: Run) -> str | None:
     return f"In all: {', '.join(_total(*item) for item in totals.items())}." if totals else None
 
 
-def device_steps(run: Run) -> int | None:
-    """How many steps Profile.device covers."""
-    return run.device_steps or run.recorded_steps
-
-
 def _side(loop: Loop) -> str | None:
-    profile, found = loop.attribution.whole.profile, bound(loop)
-    if not (device := profile.device):
+    if not (device := loop.device):
         return None
-    steps = device_steps(profile.run)
+    found, steps = bound(loop), loop.steps
     busy, idle, exposed = (
-        duration(ns / (steps or 1) / loop.ranks)
+        duration(ns / loop.ranks)
         for ns in (device.busy_ns, device.idle_ns, device.exposed_communication_ns)
     )
     subject = "it" if found.on_device else "the device"
