@@ -89,6 +89,7 @@ def test_the_simple_report_of_2020():
 def test_line_profilers_lines_and_functions():
     profile = read(samples.LINE_REPORT)
     assert lines(samples.LINE_REPORT) == {5: 100e6, 7: 200e6, 10: 90e6}
+    assert [row["hits"] for row in views.view(profile, "lines").rows] == [10, 10, 10]
     assert profile.sources["/my work/job.py"][5] == "        y = self(x, a | b)"
     assert rows(profile, "functions", "line", "calls", "self_ns", "total_ns") == {
         "Net.step": (4, None, None, 300e6),

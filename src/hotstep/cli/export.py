@@ -7,6 +7,7 @@ from hotstep.api.loading import load
 from hotstep.cli.output import check_output
 from hotstep.errors import HotstepError
 from hotstep.formats.exports import EXPORTS
+from hotstep.model.notes import Topic, topic_of
 
 _EXAMPLES = """
 examples:
@@ -36,5 +37,6 @@ def execute(arguments: argparse.Namespace) -> int:
     except HotstepError as error:
         raise HotstepError(f"{' '.join(arguments.paths)}: {error}") from None
     for note in profile.data.notes:
-        print("".join(filter(str.isprintable, f"note: {note}")), file=sys.stderr)
+        if topic_of(note) != Topic.OTHER_PROFILES:
+            print("".join(filter(str.isprintable, f"note: {note}")), file=sys.stderr)
     return 0

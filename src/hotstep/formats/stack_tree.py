@@ -8,16 +8,13 @@ from hotstep.formats import limits
 from hotstep.model.builder import Builder
 from hotstep.model.frames import MAIN_PROCESS, Frame, Kind
 from hotstep.model.nodes import NONE
-from hotstep.model.notes import Note, Topic
 from hotstep.model.profile import Profile
 from hotstep.model.run import Run
 from hotstep.model.torch_names import ATEN_NAMESPACE
 
 SAMPLES_NOTE = "The source counts samples and states no unit of time, so there are no times."
 
-NAMESAKES_NOTE = Note(
-    "Functions of one name in one file, such as each class's __init__, are one row.", Topic.TREE
-)
+NAMESAKES_NOTE = "Functions of one name in one file, such as each class's __init__, are one row."
 
 BUILTIN_FILE = "<built-in>"  # as pyinstrument has it
 

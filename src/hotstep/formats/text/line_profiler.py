@@ -25,10 +25,7 @@ _FIGURES = re.compile(
     rf"\s++({_NUMBER})\s++({_NUMBER})\s++({_NUMBER})(?:\s++([0-9]{{1,3}}\.[0-9]))?(?:\s{{1,2}}|$)"
 )
 _PREAMBLE_LINES = 6
-_NOTE = (
-    "A line's time includes all that it called, backward and other listed functions too. It is"
-    " shown as forward time."
-)
+_NOTE = "A line's time includes all that it called, backward and other listed functions too."
 
 
 class _Timed(NamedTuple):
