@@ -161,6 +161,11 @@ def test_the_optimizer_and_the_loader_are_not_under_forward():
         }
 
 
+def test_a_loop_of_plain_python_is_on_the_first_screen():
+    profile = tree(f"{TRAINING}      tokenize rl.py:20 @6 {each_step(80)}", **three_steps(100))
+    assert "rl.py:20 - - 80.0 ms tokenize: its own Python" in text_of(profile)
+
+
 ACTING = tree(
     f"""{TRAINING}
       step site-packages/gym/env.py:1 @7 between_calls=80

@@ -154,6 +154,7 @@ NEED_ARGUMENTS = ALL_CONVOLUTIONS | REDUCTIONS | {EMBEDDING_BACKWARD, INDEX_SELE
 # Parts of the names of kernels that multiply float32 as TF32.
 TF32_KERNELS = ("tf32", "xf32", "tensorop_s1688", "s1688gemm")
 
+C_MODULE = "torch._C."  # how the names of its built-ins start
 ATEN_NAMESPACE = "aten::"
 TENSOR_BASE = "torch._C.TensorBase"
 

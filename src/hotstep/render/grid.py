@@ -19,7 +19,7 @@ Line = list[tuple[str, str]]  # pieces of text, each with its rich style
 
 _GAP = 2
 _BELOW = 4  # the indent of what is shown under a row
-_LEAST = {"source": 30, "place": 22, "path": 22}
+_LEAST = {"source": 30, "place": 22, "path": 26}
 _LEAST_FIRST, _LEAST_OTHER = 24, 12
 _STYLES = {"place": "dim", "source": "cyan"}
 
@@ -90,7 +90,9 @@ class Grid:
         if is_number(column):
             return self._widths[column]
         least = _LEAST_FIRST if column == self._first else _LEAST_OTHER
-        return min(self._widths[column], _LEAST.get(column.unit, least))
+        if column.unit != "source" or column == self._first:  # beside its place, it can give way
+            least = _LEAST.get(column.unit, least)
+        return min(self._widths[column], least)
 
     def _spare(self, widths: Iterator[int]) -> int:
         return self._width + _GAP - sum(width + _GAP for width in widths)
@@ -115,7 +117,7 @@ class Grid:
             names = ", ".join(column.key for column in reversed(dropped))
             self.notes.append(f"No room for {names}: widen the terminal, or use --format csv.")
         words = [column for column in columns if not is_number(column)]
-        least = {column: self._least_width(column) for column in words}
+        least = {c: min(self._widths[c], _LEAST.get(c.unit, self._least_width(c))) for c in words}
         for column in words:
             self._widths[column] = min(self._widths[column], self._width)
         while words and self._spare(self._widths[column] for column in columns) < 0:

@@ -4,12 +4,12 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from hotstep.model.torch_names import ATEN_NAMESPACE, BACKWARD_PREFIX
+from hotstep.model.torch_names import ATEN_NAMESPACE, BACKWARD_PREFIX, C_MODULE
 
 # What a long name can best spare, in order.
 _ABBREVIATIONS = [
     (re.compile(r"^<method '(\w+)' of '(?:\w+\.)*(\w+)' objects>$"), r"<\2.\1>"),
-    (re.compile(r"^<built-in (?:method|function) (?:torch\._C\.)?(\S+).*>$"), r"<\1>"),
+    (re.compile(rf"^<built-in \w+ (?:{re.escape(C_MODULE)})?(\S+).*>$"), r"<\1>"),
     (re.compile(f"^{re.escape(BACKWARD_PREFIX)}"), "…: "),
     (re.compile(f"^{re.escape(ATEN_NAMESPACE)}"), "…"),
     (re.compile(r"(?<=\S) \(\w+\)$"), ""),  # a module's class

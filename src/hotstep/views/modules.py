@@ -13,7 +13,7 @@ from hotstep.views.analysis.bound import bound
 from hotstep.views.analysis.compiled import INSIDE_COMPILED, inside_compiled
 from hotstep.views.analysis.definition import Options, View
 from hotstep.views.analysis.loop import Loop
-from hotstep.views.analysis.module_rows import ModuleRows, own_by_module, strays, together
+from hotstep.views.analysis.module_rows import ModuleRows, strays, together
 from hotstep.views.analysis.module_totals import ModuleTotals
 from hotstep.views.analysis.selection import for_screen, limit_note
 from hotstep.views.analysis.source import is_recording, source_name
@@ -89,8 +89,7 @@ def screen(table: Table, attribution: Attribution, options: Options) -> Table:
     modules, on_device = attribution.profile.modules, bound(Loop(attribution)).on_device
     sizes, said, listed = dict[str, float](), [], every
     if len(every.rows) > (options.limit or _FOLD_ABOVE):
-        cost = attribution.device_ns if on_device else attribution.nodes.self_ns
-        blocks = fold(modules, own_by_module(attribution, cost))
+        blocks = fold(attribution)
         if len(blocks.folded) < len(modules):
             modules, listed = blocks.folded, _table(attribution, blocks.folded, blocks.of_module)
             sizes = dict(zip((m.path for m in modules), blocks.sizes.tolist(), strict=True))

@@ -8,6 +8,9 @@ import numpy as np
 
 from hotstep.model.nodes import NONE, Indices, Measures
 from hotstep.model.run import Module
+from hotstep.views.analysis.attribution import Attribution
+from hotstep.views.analysis.loop import Loop
+from hotstep.views.analysis.module_rows import own_by_module
 
 _NUMBERED = re.compile(r"(|.*_)([0-9]{1,9})")
 # A module stands out if it costs this many times its like, and the excess is this share of all.
@@ -25,10 +28,12 @@ class Blocks:
         return np.bincount(self.of_module, minlength=len(self.folded)).astype(np.float64)
 
 
-def fold(modules: list[Module], own_ns: Measures) -> Blocks:
+def fold(attribution: Attribution) -> Blocks:
     """Numbered siblings that are built alike are folded, except for any that holds a module whose
-    own time stands out: a fold must not hide the one slow layer."""
-    cost, levels = np.nan_to_num(own_ns), np.zeros(len(modules), np.intp)
+    own time in the loop stands out: a fold must not hide the one slow layer."""
+    modules, loop = attribution.profile.modules, Loop(attribution)
+    cost = own_by_module(attribution, loop.weight + np.nan_to_num(loop.device_ns))
+    levels = np.zeros(len(modules), np.intp)
     for _ in range(_MOST_LEVELS):
         blocks = _fold(modules, levels.tolist())
         order = np.lexsort((cost, blocks.of_module))

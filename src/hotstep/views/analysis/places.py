@@ -29,7 +29,10 @@ def by_place(attribution: Attribution) -> Grouping:
         for label in rows.labels:
             place = {"file": label.get("file"), "line": label.get("line")}
             place["function"] = label.get("function", label.get("name"))
-            labels.append(place | {"source": source_line(attribution.profile, place)})
+            source = source_line(attribution.profile, place)
+            if "name" in label and place["file"]:
+                source = f"{label['name']}: its own Python"
+            labels.append(place | {"source": source})
     return Grouping(row, labels, np.zeros(len(row), bool))
 
 

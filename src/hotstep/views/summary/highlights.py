@@ -18,17 +18,16 @@ from hotstep.views.analysis.grouping import (
     Grouping,
     by_function,
     by_kernel,
-    by_line,
     by_module,
     by_operator,
+    unlaunched,
 )
 from hotstep.views.analysis.loop import Loop
-from hotstep.views.analysis.module_rows import RECOMPUTE, own_by_module
+from hotstep.views.analysis.module_rows import RECOMPUTE
 from hotstep.views.analysis.places import (
     NOT_FORWARD,
     by_place,
     not_forward,
-    source_line,
     with_passes_apart,
 )
 from hotstep.views.analysis.rows import (
@@ -96,8 +95,7 @@ class _Slowest:
 
     def _folded(self, modules: Grouping) -> Grouping:
         attribution = self._attribution
-        cost = self._device_ns if self.on_device else self._self_ns
-        blocks = fold(self._profile.modules, own_by_module(attribution, cost))
+        blocks = fold(attribution)
         block = at(blocks.of_module, at(attribution.nodes.module, attribution.charged_module_node))
         labels: list[Row] = [{"path": m.path, "class": m.class_name} for m in blocks.folded]
         stray = np.where(modules.row == NONE, NONE, modules.row + len(labels))
@@ -105,7 +103,10 @@ class _Slowest:
         return Grouping(row, [*labels, *modules.labels], modules.heads)
 
     def lines(self) -> Table:
-        attribution, lines, self_ns = self._attribution, by_line(self._attribution), self._self_ns
+        attribution, lines, self_ns = self._attribution, by_place(self._attribution), self._self_ns
+        # A loop of plain Python is on no line, and may be all of the step.
+        listed = (attribution.site != NONE) | attribution.no_origin | unlaunched(attribution)
+        lines = replace(lines, row=np.where(listed | attribution.interpreted, lines.row, NONE))
         if self.gaps_matter:  # which have a table of their own
             self_ns = self_ns - self._loop.between_self_ns * self._counts
         measures = {
@@ -143,7 +144,7 @@ class _Slowest:
 
     def _with_source(self, table: Table) -> Table:
         for row in table.rows:
-            row["source"] = source_line(self._profile, row) or row["function"]
+            row["source"] = row["source"] or row["function"]
         table.columns.append(SOURCE if self._profile.sources else replace(SOURCE, heading="in"))
         return table
 
