@@ -74,7 +74,7 @@ def test_a_bad_request_is_one_line(saved, flags, words, capsys):
 def test_tables_and_profiles_display_themselves(saved):
     profile = hotstep.load(saved)
     assert "aten::mm</td>" in profile._repr_html_()
-    assert f"hotstep show {saved} --by modules" in str(profile)
+    assert f"hotstep show {saved} --by causes" in str(profile)
     assert profile.ops().to_pandas()["self_ns"].tolist() == [40, 20]
 
 

@@ -13,6 +13,7 @@ from hotstep.model.run import Peaks
 from hotstep.views.analysis.attribution import Attribution
 from hotstep.views.analysis.grouping import by_line, by_operator
 from hotstep.views.analysis.roofline import Roofline
+from tests.shared_files import CORPUS, needs_corpus
 from tests.trees import tree
 
 CPU = Peaks("a CPU", {"float32": 100e9, "bfloat16": 400e9}, {0: 10e9}, {"float32": 200e9})
@@ -115,3 +116,52 @@ def test_gpus_are_found_by_name_and_can_be_overridden(monkeypatch):
     monkeypatch.setenv(OVERRIDE, "bfloat16=fast")
     with pytest.raises(HotstepError, match="bfloat16=fast"):
         gpu_peaks("mine")
+
+
+def test_every_view_of_operators_has_the_columns():
+    drawn = f"""
+        main train.py:1
+          module Net @2
+            module Net.first @2 class=Linear
+              op aten::mm self=40000 inputs="{SQUARE} {SQUARE}"
+            op aten::relu_ self=40000 inputs="{SQUARE}"
+    """
+    profile = hotstep.Profile(tree(drawn, cpu_peaks=CPU))
+
+    def shown(rows, key, value):
+        (row,) = [row for row in rows if row[key] == value]
+        return row["dtype"], row["bytes"], row["bound"], row["percent_of_peak"]
+
+    product, both = ("float32", 120_000, "compute", 50), ("float32", 200_000, "compute", 35)
+    assert shown(profile.ops().rows, "name", "aten::mm") == product
+    assert shown(profile.classes().rows, "class", "Linear") == product
+    assert shown(profile.modules().rows, "path", "Net") == both
+    assert shown(profile.lines().rows, "line", 2) == both
+    unknown = hotstep.Profile(tree("op aten::mm self=5"))
+    assert shown(unknown.ops().rows, "name", "aten::mm") == (None,) * 4
+
+
+def test_only_many_shapes_of_one_operator_fold():
+    lengths = [f'op aten::bmm shapes="[[6, {n}, 64], [6, 64, {n}]]"' for n in range(1, 129)]
+    layers = [f'op aten::bmm shapes="[[1, {n}, 3], [1, 3, 5]]"' for n in (16, 32, 64)]
+    table = hotstep.Profile(tree("\n".join([*lengths, *layers]))).ops(shapes=True)
+    assert sorted(row["calls"] for row in table.rows) == [1, 1, 1, 128]
+    assert "[[6, 1…128, 64], [6, 64, 1…128]]" in str(table)
+
+
+@needs_corpus
+@pytest.mark.parametrize("trace", ["h100_timesformer", "tracelens_h100_bert_stacks_memory"])
+def test_products_have_the_bytes_and_flops_that_tracelens_publishes(trace):
+    name, cases = f"{trace}.json.gz", CORPUS.parent / "cases" / "traces"
+    published = json.loads((cases / "published_products.json").read_text())[name]
+    path = cases / name if (cases / name).exists() else CORPUS / "traces" / name
+    rows = hotstep.load(path).ops(shapes=True).rows
+    for product in published:
+        (row,) = [
+            r for r in rows if (r["name"], r["shapes"]) == (product["name"], product["shapes"])
+        ]
+        calls, shapes = product["calls"], product["shapes"]
+        biases = shapes[1][0] * shapes[2][1] if product["name"] == "aten::addmm" else 0
+        assert row["bytes"] == product["bytes_a_call"] * calls
+        assert row["flops"] == (product["flops_a_call"] - biases) * calls
+        assert 0 < row["percent_of_peak"] < 100

@@ -71,7 +71,7 @@ def test_the_summary_leaves_out_warmup():
     assert "app.py:3 4.00 ms 6.00 ms y = net(x)" in text
     assert "app.py:2" not in text
     assert "2.00 ms of overhead is subtracted" in text
-    assert "hotstep show app.hotstep --by modules" in text
+    assert "hotstep show app.hotstep --by causes" in text
 
 
 def test_a_lone_step_is_used_though_it_is_warmup():

@@ -35,6 +35,10 @@ class Profile:
         """One screen on where the time went. Its rows are findings."""
         return self.view("summary", **options)
 
+    def causes(self, **options: Unpack[ViewOptions]) -> Table:
+        """All of the loop's time, by cause. The table also has `utilisation`."""
+        return self.view("causes", **options)
+
     def functions(self, **options: Unpack[ViewOptions]) -> Table:
         """Python and built-in functions, as cProfile counts them."""
         return self.view("functions", **options)

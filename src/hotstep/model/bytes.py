@@ -157,6 +157,7 @@ _RULES: dict[str, _Rule] = {
     )
     for name in family
 }
+HAVE_RULES = frozenset(_RULES)
 
 
 def bytes_a_call(name: str, tensors: list[Tensor], arguments: list[str]) -> float:

@@ -55,7 +55,7 @@ class Signature(NamedTuple):
     """Calls that agree in the number, types, ranks and layouts of their tensors."""
 
     operands: list[Operand]
-    # As in a trace, such as "[2, 2]" or "False". Only for torch_names.NEED_ARGUMENTS.
+    # One text an argument, such as "[2, 2]" or "False". Empty but for torch_names.NEED_ARGUMENTS.
     arguments: list[str]
 
     @property
@@ -233,7 +233,9 @@ def _are_sizes(sizes: Any) -> bool:
 
 def arguments_of(inputs: Inputs) -> list[str]:
     try:
-        return [str(argument) for argument in json.loads(inputs.arguments or "[]")]
+        if not inputs.arguments:
+            return [""] * len(json.loads(inputs.shapes))
+        return [str(argument) for argument in json.loads(inputs.arguments)]
     except (ValueError, TypeError, RecursionError):
         return []
 

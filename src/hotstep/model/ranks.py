@@ -39,7 +39,7 @@ def measure_rank(profile: Profile, waits: Measures | None = None) -> Rank:
         count, self_ns = run.recorded_steps or 0, nodes.self_ns
         whole = math.nan if run.wall_ns is None else run.wall_ns
         step_ns = steps.wall_ns.sum() / steps.count.sum() if len(steps) else whole
-    blocked, own = _blocked(profile), _in_main_process(profile)
+    blocked, own = in_collectives(profile), _in_main_process(profile)
     each = np.nan_to_num(self_ns) * own / max(count, 1)
     device_steps = max(run.device_steps or run.recorded_steps or 0, 1)
     on_device = profile.is_kind(*DEVICE_KINDS)
@@ -126,7 +126,7 @@ def _error(rank: Rank) -> float:
     return (rank.waiting_deviation_ns or 0) / math.sqrt(max(rank.steps, 1))
 
 
-def _blocked(profile: Profile) -> Mask:
+def in_collectives(profile: Profile) -> Mask:
     """The nodes whose own host time goes to collectives."""
     nodes, frames = profile.nodes, profile.frames
     blocked: Mask = nodes.nearest(_of_frames(profile, [_is_collective(f) for f in frames])) != NONE

@@ -151,6 +151,16 @@ MAX_POOL = "aten::max_pool2d_with_indices"
 # Their work depends on arguments that are not tensors.
 NEED_ARGUMENTS = ALL_CONVOLUTIONS | REDUCTIONS | {EMBEDDING_BACKWARD, INDEX_SELECT, MAX_POOL}
 
+COPIES = _aten("copy_ _to_copy clone cat _foreach_copy_ _copy_from")
+ALLOCATING_RUNTIME_CALLS = ("Malloc", "Free", "HostAlloc", "MemAlloc", "MemMap", "MemUnmap")
+COMPILED_ENTRY = ("TorchDynamo Cache Lookup", "Pregraph bytecode")
+COMPILED_GRAPHS = ("## Call CompiledFxGraph", "CompiledFunction")  # how their names start
+# Patterns of kernels' names, for those whose operator does not say what they do.
+PRODUCT_KERNEL = (
+    r"(?i)(?<!fb)gemm|gemv|matmul|nvjet|^Cijk_|xmma|fmha|flash_(fwd|bwd)|attn_(fwd|bwd)|attention"
+    r"|conv(?!ert)|winograd|[dw]grad|fprop|triton_tem_|wvSplitK"
+)
+COPYING_KERNEL = r"(?i)nchwToNhwc|nhwcToNchw|batched_transpose|direct_copy|CatArrayBatchedCopy"
 # Parts of the names of kernels that multiply float32 as TF32.
 TF32_KERNELS = ("tf32", "xf32", "tensorop_s1688", "s1688gemm")
 

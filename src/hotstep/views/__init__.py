@@ -19,6 +19,7 @@ from hotstep.views.analysis.source import run_facts, sees_everything, standing_n
 
 VIEWS = {
     "summary": "one screen on where the time went, and what to fix",
+    "causes": "all of the loop's time, by cause",
     "functions": "Python and built-in functions, as cProfile counts them",
     "lines": "your source, with forward and backward time beside each line",
     "ops": "operators, as torch.profiler names them",

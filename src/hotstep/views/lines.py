@@ -19,6 +19,7 @@ from hotstep.views.analysis.grouping import by_line
 from hotstep.views.analysis.loop import Loop
 from hotstep.views.analysis.places import NOT_FORWARD, not_forward, with_passes_apart
 from hotstep.views.analysis.places import source_line as source_line
+from hotstep.views.analysis.roofline import Roofline
 from hotstep.views.analysis.rows import (
     BACKWARD,
     DEVICE,
@@ -73,6 +74,7 @@ def build(attribution: Attribution, options: Options) -> Table:
         measures[FLOP_RATE] = flop_rate(attribution, measures[FLOPS], host_ns, device_ns)
     labels = [label | {"source": source_line(profile, label)} for label in lines.labels]
     used = np.any([measure > 0 for measure in measures.values()], axis=0)
+    measures |= Roofline(attribution).rows(lines).columns()
     background_ns = lines.sum(nodes.self_ns, attribution.in_background)
     sides = [host_ns - background_ns, device_ns]
     if bound(Loop(attribution)).on_device:

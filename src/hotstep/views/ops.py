@@ -4,10 +4,12 @@ import numpy as np
 
 from hotstep.model.frames import Kind
 from hotstep.model.nodes import Measures
-from hotstep.model.table import Column, Table
+from hotstep.model.notes import Topic
+from hotstep.model.table import Column, Row, Table
 from hotstep.views.analysis.attribution import EVENT_KINDS, SOURCE_KINDS, Attribution
 from hotstep.views.analysis.definition import Options, View
 from hotstep.views.analysis.grouping import Grouping, by_operator, with_callees
+from hotstep.views.analysis.roofline import Roofline
 from hotstep.views.analysis.rows import (
     CALLS,
     FLOP_RATE,
@@ -22,7 +24,9 @@ from hotstep.views.analysis.rows import (
     tabulate,
 )
 from hotstep.views.analysis.selection import for_screen
+from hotstep.views.analysis.shapes import in_words
 from hotstep.views.analysis.source import source_name
+from hotstep.views.analysis.totals import with_callees_once
 
 _WORK = ("flops", "flops_per_s", "saved_bytes")
 _HOST = ("self_ns", *_WORK, "self_percent", "total_ns", "total_percent", "mean_ns")
@@ -55,6 +59,7 @@ def build(attribution: Attribution, options: Options) -> Table:
         measures[FLOP_RATE] = flop_rate(attribution, flops, total_ns, device_total_ns)
     if is_measured(nodes.saved_bytes):
         measures[SAVED_BYTES] = operators.sum(nodes.saved_bytes)
+    measures |= Roofline(attribution).operators(operators).columns()
     keys = [Column("name", heading="operator")]
     keys += [Column("shapes", "prose")] * options.shapes
     keys += [Column("stack", "stack")] * (options.stack > 0)
@@ -86,7 +91,12 @@ def _all_self_ns(attribution: Attribution, operators: Grouping, self_ns: Measure
 
 def _notes(attribution: Attribution, options: Options) -> list[str]:
     profile, notes = attribution.profile, []
-    if options.shapes and not profile.shapes:
+    if options.shapes and not profile.shapes and len(profile.signatures):
+        notes.append(
+            "Each place has its commonest ranks, with sizes as ranges. `hotstep run --shapes`"
+            " times each shape apart."
+        )
+    elif options.shapes and not profile.shapes:
         notes.append("No shapes were recorded: use `hotstep run --shapes`, or record_shapes=True.")
     if options.stack and not profile.is_kind(*SOURCE_KINDS).any():
         notes.append("No stacks were recorded: torch.profiler needs with_stack=True.")
@@ -103,10 +113,31 @@ def lacks(attribution: Attribution) -> str | None:
     return f"this {source_name(attribution.profile)} has no operators"
 
 
+def total(attribution: Attribution, rows: list[Row]) -> Row:
+    """One operator's time and bytes may be in another's too."""
+    if "stack" in rows[0] or "shapes" in rows[0]:
+        return {"bytes": None}
+    once = with_callees_once(attribution, rows)
+    return {"total_ns": once["total_ns"], "device_total_ns": once["device_ns"], "bytes": None}
+
+
 def screen(table: Table, attribution: Attribution, options: Options) -> Table:
-    measures = _DEVICE if attribution.has_device else _HOST
+    measures: tuple[str, ...] = _DEVICE if attribution.has_device else _HOST
+    if any(row["percent_of_peak"] for row in table.rows):
+        times = ("device_self_ns", "self_ns") if attribution.has_device else ("self_ns", "total_ns")
+        measures = (*times, "saved_bytes", "percent_of_peak", "bound", "dtype")
     keys = ("name", "process", "calls", *measures, "shapes", "stack")
-    return for_screen(table, keys, limit=options.limit)
+    shown = for_screen(table, keys, limit=options.limit)
+    if options.shapes:
+        shown.rows = [r | {"shapes": r["shapes"] and in_words(r["shapes"])} for r in shown.rows]
+    return shown
 
 
-VIEW = View(build, lacks, screen, takes=("stack", "shapes"))
+VIEW = View(
+    build,
+    lacks,
+    screen,
+    takes=("stack", "shapes"),
+    topics=(Topic.DEVICE, Topic.ROOFLINE),
+    total=total,
+)

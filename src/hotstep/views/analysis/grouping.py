@@ -5,7 +5,6 @@ lines.labels                              # [{"file": ..., "line": ..., "functio
 lines.sum(profile.nodes.steady_self_ns)   # or a row of step_samples, or a timeline's self_ns
 """
 
-import json
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -17,6 +16,7 @@ from hotstep.model.frames import DEVICE_KINDS, OPERATOR_KINDS, Frame, Kind
 from hotstep.model.nodes import NONE, Indices, Mask, Measures
 from hotstep.model.table import Row
 from hotstep.views.analysis.attribution import Attribution, at, holds
+from hotstep.views.analysis.shapes import shapes_of_nodes
 
 NO_ORIGIN = "(backward with no known origin)"
 NO_LAUNCH = "(device time with no launch)"
@@ -61,7 +61,8 @@ def by_operator(attribution: Attribution, stack: int = 0, shapes: bool = False) 
     profile, operator = attribution.profile, attribution.operator
     unlaunched = (operator == NONE) & (attribution.device_ns > 0)
     frame = at(attribution.nodes.frame, operator)
-    shape = at(attribution.nodes.shapes, operator)
+    shape, shape_labels = shapes_of_nodes(profile) if shapes else (operator, [])
+    shape = at(shape, operator)
     places = _stacks(attribution, operator, stack)
 
     def label(node: int) -> Row:
@@ -73,7 +74,7 @@ def by_operator(attribution: Attribution, stack: int = 0, shapes: bool = False) 
                 if frames[node] != NONE
             ]
         if shapes:
-            row["shapes"] = None if shape[node] == NONE else _parsed(profile.shapes[shape[node]])
+            row["shapes"] = None if shape[node] == NONE else shape_labels[shape[node]]
         return row
 
     keys = [frame, *(key for place in places for key in place), *([shape] if shapes else [])]
@@ -177,13 +178,6 @@ def _stray_name(key: int) -> str:
 
 def _place(frame: Frame, line: int) -> Row:
     return {"file": frame.file or None, "line": line or frame.line or None, "function": frame.name}
-
-
-def _parsed(shapes: str) -> Any:
-    try:
-        return json.loads(shapes, parse_constant=str)
-    except (ValueError, RecursionError):
-        return shapes
 
 
 def _stacks(

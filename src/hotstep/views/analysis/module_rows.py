@@ -13,6 +13,7 @@ from hotstep.views.analysis.compiled import inside_compiled
 from hotstep.views.analysis.grouping import NO_LAUNCH, NO_ORIGIN, process_name, unlaunched
 from hotstep.views.analysis.loop import Loop
 from hotstep.views.analysis.module_totals import ModuleTotals
+from hotstep.views.analysis.roofline import Roofline
 from hotstep.views.analysis.rows import (
     BACKWARD,
     CALLS,
@@ -72,14 +73,16 @@ class ModuleRows:
     def _of_process(self, view: str, keys: list[Column], labels: list[Row], worker: int) -> Table:
         attribution, here = self._attribution, self._attribution.worker == worker
         labels = [*labels, *({"path": name, "class": None} for name in self._strays)]
+        roofline = Roofline(attribution).summed(lambda values: self._sum(values, here))
+        measures = self.measures(worker) | roofline.columns()
         if attribution.in_main.all():
-            return tabulate(view, keys, labels, self.measures(worker))
+            return tabulate(view, keys, labels, measures)
         labels = [label | {"process": process_name(attribution, worker)} for label in labels]
         # Each process lists the modules that ran in it, and the main one also those that never ran.
         ones = np.ones(len(here))
         ran_here, ran_elsewhere = self._sum(ones, here) > 0, self._sum(ones, ~here) > 0
         listed = ran_here | (~ran_elsewhere & (worker == NONE))
-        return tabulate(view, keys, labels, self.measures(worker), np.flatnonzero(listed))
+        return tabulate(view, keys, labels, measures, np.flatnonzero(listed))
 
     def measures(self, worker: int) -> dict[Column, Measures]:
         attribution, nodes, total = self._attribution, self._attribution.nodes, self._sum

@@ -20,9 +20,10 @@ from hotstep.model.inputs import Signature
 from hotstep.model.nodes import NONE, Indices, Mask, Measures
 from hotstep.model.peaks import TF32, gpu_peaks
 from hotstep.model.run import Peaks
+from hotstep.model.table import Column
 from hotstep.views.analysis.attribution import Attribution, at, holds
 from hotstep.views.analysis.grouping import Grouping
-from hotstep.views.analysis.rows import divide
+from hotstep.views.analysis.rows import divide, is_measured
 
 Texts = NDArray[np.str_]
 Total = Callable[[Measures], Measures]  # from one entry a node to one entry a row
@@ -37,12 +38,21 @@ _MOST_PERCENT = 125  # beyond this the peak is not that of the hardware that did
 class Rows:
     """One entry a row. What is not known is NaN or None."""
 
-    dtype: list[str | None]  # that most of the time is spent in
+    dtype: NDArray[np.object_]  # that most of the time is spent in
     flops: Measures
     bytes: Measures
     ns: Measures  # in operators, on the device for those that ran there
-    bound: list[str | None]  # compute, memory or overhead
+    bound: NDArray[np.object_]  # compute, memory or overhead
     percent_of_peak: Measures  # the time that the hardware needs at least, of `ns`
+
+    def columns(self) -> dict[Column, NDArray[Any]]:
+        """What a view adds to its measures."""
+        return {
+            Column("dtype", heading="type"): self.dtype,
+            Column("bytes", "bytes"): self.bytes,
+            Column("bound"): self.bound,
+            Column("percent_of_peak", "percent", "of peak"): self.percent_of_peak,
+        }
 
 
 class Roofline:
@@ -123,6 +133,11 @@ class Roofline:
     def is_product(self) -> Mask:
         """In a matrix product, a convolution or fused attention. It needs no shapes."""
         return np.asarray(self._nodes.nearest(self.named(FORMULAS)) != NONE)
+
+    @cached_property
+    def is_convolution(self) -> Mask:
+        named = self.named({f.name for f in self._profile.frames if "convolution" in f.name})
+        return np.asarray(self._nodes.nearest(named) != NONE)
 
     @cached_property
     def flops(self) -> Measures:
@@ -237,7 +252,7 @@ class Roofline:
 
     def summed(self, total: Total) -> Rows:
         """For any way of adding a measure up by row."""
-        return self._rows(lambda values: total(values), self.works, self._rest)
+        return self._rows(total, self.works)
 
     def operators(self, grouping: Grouping) -> Rows:
         """For by_operator's rows, each with all that it called."""
@@ -252,7 +267,7 @@ class Roofline:
             within = np.where(source == NONE, 0, values[source])
             return grouping.sum(np.where(inside, within, around), heads)
 
-        return self._rows(total, self.has_work, self._rest)
+        return self._rows(total, self.has_work)
 
     @cached_property
     def _source(self) -> Indices:
@@ -275,14 +290,19 @@ class Roofline:
         beyond = np.maximum(ns - 4 * HOST_CALL_NS * np.nan_to_num(nodes.calls), 0)
         return ns, beyond * unknown
 
-    def _rows(self, total: Total, works: Mask, rest: tuple[Measures, Measures]) -> Rows:
+    def _rows(self, total: Total, works: Mask) -> Rows:
+        if not is_measured(self._nodes.bytes):
+            unknown = total(np.zeros(len(self._nodes))) * np.nan
+            nothing = np.full(len(unknown), None)
+            return Rows(nothing, unknown, unknown, unknown, nothing, unknown)
+
         def of(values: Measures, where: Mask | bool = True) -> Measures:
             return total(np.where(works & where, values, 0))
 
         if self.attribution.has_device:  # an operator that launched nothing moved nothing there
             works = works & self.on_device
         nodes, ns = self._nodes, self.ns
-        other_ns, unknown_ns = map(total, rest)
+        other_ns, unknown_ns = map(total, self._rest)
         all_ns = of(ns) + other_ns
         known = unknown_ns <= _MOST_UNKNOWN * all_ns
         moved = of(nodes.bytes)
@@ -307,8 +327,8 @@ def _percent(least_ns: Measures, ns: Measures) -> Measures:
     return np.where(percent <= _MOST_PERCENT, percent, np.nan)
 
 
-def _largest(times: dict[str, Measures], wanted: Mask) -> list[str | None]:
+def _largest(times: dict[str, Measures], wanted: Mask) -> NDArray[np.object_]:
     """For each row, the key with the most time."""
     table = np.array([np.zeros(len(wanted)), *times.values()])
-    keys = [None, *times]
-    return [keys[index] for index in (np.nan_to_num(table).argmax(axis=0) * wanted).tolist()]
+    keys = np.array([None, *times], object)
+    return np.asarray(keys[np.nan_to_num(table).argmax(axis=0) * wanted])

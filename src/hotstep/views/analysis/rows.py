@@ -31,6 +31,8 @@ def whole(value: float) -> int | None:
 
 def plain(values: NDArray[Any], column: Column) -> list[Any]:
     """Whole numbers as ints, and None for what was not measured."""
+    if values.dtype == object:
+        return list(values)
     known = np.isfinite(values)
     if column.unit in _DECIMALS:
         numbers = np.round(values, _DECIMALS[column.unit]).astype(object)

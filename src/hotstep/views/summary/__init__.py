@@ -5,7 +5,7 @@ from dataclasses import asdict
 from hotstep.model.notes import Note, Topic
 from hotstep.model.table import Column, Row, Table
 from hotstep.model.units import counted, duration
-from hotstep.views import VIEWS, available, findings, slow_step
+from hotstep.views import VIEWS, available, causes, findings, slow_step
 from hotstep.views.analysis import coverage
 from hotstep.views.analysis.attribution import Attribution
 from hotstep.views.analysis.bound import bound
@@ -76,6 +76,7 @@ def _beside(loop: Loop, steps: Pace | None) -> Row:
         "accounting": accounting.parts(attribution),
         "device": profile.device and asdict(profile.device),
         "bound": bound(loop).side if attribution.has_device else None,
+        "utilisation": causes.utilisation(loop),
         "slowest_step": slow_step.compare_steps(attribution),
         "memory_peaks": overview.memory_peaks(attribution),
         "compilations": overview.compilations(profile),

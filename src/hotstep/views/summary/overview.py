@@ -13,7 +13,7 @@ from hotstep.model.profile import Profile
 from hotstep.model.run import Run
 from hotstep.model.table import Row
 from hotstep.model.units import counted, duration, size, three_digits
-from hotstep.views import slow_step
+from hotstep.views import causes, slow_step
 from hotstep.views.analysis.attribution import Attribution
 from hotstep.views.analysis.bound import bound
 from hotstep.views.analysis.cycles import find_cycles
@@ -28,7 +28,7 @@ from hotstep.views.summary import accounting
 from hotstep.views.summary.pace import Pace
 
 # Each may give a sentence on why the loop takes as long as it does. They follow the step's time.
-OPENING: tuple[Callable[[Loop], str | None], ...] = ()
+OPENING: tuple[Callable[[Loop], str | None], ...] = (causes.in_words,)
 
 _TOTALS = {"self_ns": "of self time on the host", "device_ns": "on the device"}
 _NOTABLY_SLOWER = 1.5
