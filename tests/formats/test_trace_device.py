@@ -100,6 +100,32 @@ def test_an_idle_gap_goes_to_the_thread_that_feeds_the_device():
     }
 
 
+def test_backward_reads_the_same_on_autograds_thread_as_on_the_main_one():
+    def run(tid):
+        events = [python("a.py(1): train", 0, 100), python("nn.Module: Net_0", 1, 9)]
+        events += [op("aten::mm", 2, 5, seq=1), op("aten::sin", 8, 1, seq=2)]
+        for at, name, number in ((20, "SinBackward0", 2), (60, "MmBackward0", 1)):
+            events += [python(f"a.py({at}): f", at - 1, 32)]
+            events += [python("<built-in method run_backward>", at, 30)]
+            events += [backward(name, at + 5, 20, seq=number, made_on=1, tid=tid)]
+            events += [launch(at + 6, at, tid=tid), kernel("gemm", at + 8, 5, at)]
+        return trace(events)
+
+    on_main, on_autograds = run(1), run(2)
+    assert by(on_autograds.modules(), "backward_ns", key="path") == {"Net": 40_000}
+    assert on_autograds.tree().rows == on_main.tree().rows
+
+
+def test_two_of_autograds_threads_at_once_lose_no_time():
+    events = [python("<built-in method run_backward>", 0, 50)]
+    events += [backward("First", 5, 20, tid=2), backward("Second", 10, 20, tid=3)]
+    assert named(trace(events).data, "self_ns") == {
+        "<built-in method run_backward>": 30,
+        "First": 20,
+        "Second": 20,
+    }
+
+
 def test_overlapping_streams_count_once_and_computation_comes_first():
     events = [kernel("Memcpy", 0, 100, 1, cat="gpu_memcpy"), kernel("ncclKernel", 10, 60, 2, tid=8)]
     events += [kernel("first", 20, 20, 3, tid=9), kernel("second", 30, 20, 4, tid=10)]

@@ -43,7 +43,9 @@ def link_backward(events: Events, calls: Calls) -> Graph:
     sequence[calls.parent[inner]], made_on[calls.parent[inner]] = sequence[inner], made_on[inner]
     records = (sequence >= 0) & (made_on <= 0) & (calls.kind == Kind.OPERATOR)
     forward, backward = np.flatnonzero(records), np.flatnonzero(is_backward & (sequence >= 0))
-    threads = np.split(forward, np.flatnonzero(np.diff(calls.thread[forward])) + 1)
+    ran_on = events.thread[calls.event[forward]]  # each numbers its nodes, wherever it is shown
+    order = np.argsort(ran_on, kind="stable")
+    threads = np.split(forward[order], np.flatnonzero(np.diff(ran_on[order])) + 1)
     threads = sorted((own for own in threads if len(own)), key=len, reverse=True)
     _renumber_copy_slices(calls, sequence, forward, backward)
 

@@ -4,6 +4,7 @@ No call is dropped. Python frames keep their times, and other spans are trimmed 
 """
 
 import re
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,11 @@ from numpy.typing import NDArray
 from hotstep.formats import limits
 from hotstep.formats.trace.calls import Calls, limited_levels
 from hotstep.formats.trace.events import Events, among
+from hotstep.formats.trace.spans import Spans
 from hotstep.formats.trace.times import Times
 from hotstep.model.frames import DEVICE_KINDS, MAIN_PROCESS, Frame, Kind
 from hotstep.model.nodes import NONE, Indices, Mask
-from hotstep.model.torch_names import PROFILER_STEP
+from hotstep.model.torch_names import PROFILER_STEP, RUN_BACKWARD
 
 MAIN_THREAD = "MainThread"
 _PYTHON_KINDS = (Kind.PYTHON, Kind.BUILTIN, Kind.MODULE, Kind.GC)
@@ -23,9 +25,11 @@ _PYTHON_KINDS = (Kind.PYTHON, Kind.BUILTIN, Kind.MODULE, Kind.GC)
 _RANKS = np.ones(len(Kind), np.int8)
 _RANKS[[Kind.LABEL, Kind.OPERATOR, Kind.BACKWARD, Kind.RUNTIME]] = 0, 2, 2, 3
 _TRIMMING_ROUNDS = 8
+_THREADS_TRIED = 16
 
 
 def nest(events: Events) -> Calls:
+    events = replace(events, thread=_with_backward_on_its_caller(events))
     kind, start, end = events.kind, events.start.copy(), events.end.copy()
     host = np.flatnonzero(~among(kind, DEVICE_KINDS)).astype(np.int32)
     _trim_to_python(events, start, end, host)
@@ -56,6 +60,34 @@ def nest(events: Events) -> Calls:
     del start, end, parent, thread, order, lane, host
     _remove_overlaps(calls, roots)
     return calls
+
+
+def _with_backward_on_its_caller(events: Events) -> Indices:
+    """Each event's thread, with autograd's work moved into the call that was waiting for it.
+
+    That is where it runs on a CPU. What several of autograd's threads do at once cannot all move.
+    """
+    enters = [f.kind == Kind.BUILTIN and RUN_BACKWARD in f.name for f in events.frames]
+    if not any(enters):
+        return events.thread
+    engine, backward = np.array(enters)[events.frame], events.kind == Kind.BACKWARD
+
+    def spans(chosen: Mask, thread: int) -> Spans:
+        chosen = chosen & (events.thread == thread)
+        return Spans.union(events.start[chosen], events.end[chosen])
+
+    moved = events.thread.copy()
+    for caller in np.unique(events.thread[engine])[:_THREADS_TRIED]:
+        waiting = spans(engine, caller) - spans(backward, caller)
+        for helper in np.setdiff1d(events.thread[backward], caller)[:_THREADS_TRIED]:
+            work = spans(backward & (moved == helper), helper)
+            fits = waiting.within(work.start, work.end) == work.end - work.start
+            work = Spans(work.start[fits], work.end[fits])
+            own = np.flatnonzero(events.thread == helper)
+            inside = work.holds(events.start[own]) & work.holds(events.end[own] - 1)
+            moved[own[inside]] = caller
+            waiting -= work
+    return moved
 
 
 def _in_order(events: Events, start: Times, end: Times, chosen: Indices) -> Indices:
