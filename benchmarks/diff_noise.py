@@ -1,4 +1,4 @@
-"""How often `hotstep diff` cries wolf on `transformer.py small`, and how often it finds a slowdown.
+"""How often `hotstep diff` cries wolf on `transformer.py small`, and how often it finds a change.
 
 Every run is a process of its own, forked from one that has only imported torch. With --folder the
 recordings are kept, and a folder that already has them is scored without recording again.
@@ -15,6 +15,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -23,19 +24,27 @@ import hotstep
 from benchmarks.figures import report
 from hotstep import formats
 from hotstep.views.analysis.attribution import Attribution
+from hotstep.views.diff import Comparison
 from hotstep.views.diff.aspects import ASPECTS
-from hotstep.views.diff.changes import changes
 from hotstep.views.diff.run_times import run_times
-from hotstep.views.diff.side import measure
 
 SLOWED = "layers.1.self_attn"
 SLOWED_PATH = f"TransformerEncoder.{SLOWED}"
-BATCH = {0: 12, 10: 5, 20: 4}  # runs, by the percentage that the module is slowed
+# For each kind of run: how many are in a batch, the passes in a step, and the percentage that the
+# module is slowed by. A fifth pass makes every row 25% slower.
+BATCH = {
+    "plain": (15, 1, 0),
+    "slowed10": (3, 1, 10),
+    "slowed20": (4, 1, 20),
+    "four": (5, 4, 0),
+    "five": (5, 5, 0),
+}
+STEADY = 5  # percent of change in the machine's measured speed
 PILOT_WORK = 8_000
 CONDITIONS = ("quiet", "busy")
 
 
-def train(path, steps, work):
+def train(path, steps, passes, work):
     import torch
 
     from examples.transformer import make_step
@@ -52,13 +61,16 @@ def train(path, steps, work):
 
         module.forward = slowed
     with hotstep.profile() as recording:
-        for _ in range(steps):
-            step()
+        for _ in range(steps if passes == 1 else steps // 3):
+            for _ in range(passes):
+                step()
+            hotstep.step()
     recording.result.save(path)
 
 
-def record(path, steps, work=0):
-    process = multiprocessing.get_context("fork").Process(target=train, args=(path, steps, work))
+def record(path, steps, passes, work):
+    arguments = path, steps, passes, work
+    process = multiprocessing.get_context("fork").Process(target=train, args=arguments)
     process.start()
     process.join()
     if process.exitcode:
@@ -80,7 +92,7 @@ def planted_percent(path):
 def work_for_one_percent(folder, steps):
     percents = []
     for _ in range(3):
-        record(path := folder / "pilot.hotstep", steps, PILOT_WORK)
+        record(path := folder / "pilot.hotstep", steps, 1, PILOT_WORK)
         percents.append(planted_percent(path))
     return PILOT_WORK / statistics.median(percents)
 
@@ -99,29 +111,42 @@ def record_all(folder, batches, steps):
 
     work = work_for_one_percent(folder, steps)
     for batch, condition in itertools.product(range(batches), CONDITIONS):
-        runs = [(percent, run) for percent, count in BATCH.items() for run in range(count)]
+        runs = [(kind, run) for kind, (count, *_) in BATCH.items() for run in range(count)]
         random.Random(batch).shuffle(runs)
         with other_core_busy() if condition == "busy" else contextlib.nullcontext():
-            for percent, run in runs:
-                path = folder / f"{condition}-{percent}-{batch}-{run}.hotstep"
-                record(path, steps, round(work * percent))
+            for kind, run in runs:
+                path = folder / f"{condition}-{kind}-{batch}-{run}.hotstep"
+                _, passes, percent = BATCH[kind]
+                record(path, steps, passes, round(work * percent))
 
 
 @functools.cache
-def times(path):
-    return run_times(Attribution(formats.read(path)[0]), per_step=True, on_device=False)
+def times(path, factor=1):
+    """With a factor, as if every call had taken that much longer on the same machine."""
+    profile = formats.read(path)[0]
+
+    def scaled(table):
+        names = [name for name in vars(table) if name.endswith("_ns") and name != "reference_ns"]
+        return replace(table, **{name: getattr(table, name) * factor for name in names})
+
+    nodes, steps, samples = profile.nodes, profile.steps, profile.step_samples
+    profile = replace(
+        profile, nodes=scaled(nodes), steps=scaled(steps), step_samples=samples * factor
+    )
+    return run_times(Attribution(profile), per_step=True)
 
 
-def side(paths, by):
-    return measure([times(path) for path in paths], ASPECTS[by].group)
+def compare(before, after, by="modules", factor=1):
+    sides = [times(path) for path in before], [times(path, factor) for path in after]
+    return Comparison(*sides, per_step=True).table(ASPECTS[by])
 
 
-def compare(before, after, by="modules"):
-    return changes(before, after, ASPECTS[by], per_step=True)
+def verdict(table):
+    return table.beside["overall"]["verdict"]
 
 
-def raised_alarm(table):
-    return any(row["verdict"] != "same" for row in table.rows)
+def flags_a_row(table):
+    return any(row["verdict"] not in ("same", "unknown") for row in table.rows)
 
 
 def slowed_row(table):
@@ -129,47 +154,72 @@ def slowed_row(table):
 
 
 def rate(what, outcomes, at_most=None, at_least=None):
-    share = statistics.mean(outcomes)
+    share = statistics.mean(outcomes) if outcomes else 0
     target, met = "", None
-    if at_most:
+    if at_most is not None:
         target, met = f"at most {at_most:.0%}", share <= at_most
     if at_least:
         target, met = f"at least {at_least:.0%}", share >= at_least
     report(what, f"{share:.1%} of {len(outcomes)}", target, met)
 
 
-def score(folder, condition, pairs):
-    runs = {percent: sorted(folder.glob(f"{condition}-{percent}-*.hotstep")) for percent in BATCH}
-    chance, one = random.Random(0), functools.cache(lambda path, by="modules": side((path,), by))
+def score_broad(what, slower, faster):
+    """Each is a list of tables. No verdict may go against the clock, which the machine can turn."""
+    cases = [(table.beside["overall"], 1) for table in slower]
+    cases += [(table.beside["overall"], -1) for table in faster]
+    signs = [{"slower": 1, "faster": -1}.get(whole["verdict"], 0) * true for whole, true in cases]
+    steady = [abs(whole["machine_percent"] or 0) < STEADY for whole, _ in cases]
+    rate(f"{what}: right", [sign > 0 for sign in signs], at_least=0.95)
+    right = [sign > 0 for sign in itertools.compress(signs, steady)]
+    rate("  where the machine's speed held", right, at_least=0.95)
+    rate("  opposite", [sign < 0 for sign in signs], at_most=0)
+    rate("  the clock itself went the wrong way", [w["change_percent"] * t < 0 for w, t in cases])
 
-    def some(candidates):
-        candidates = list(candidates)
+
+def score(folder, condition, pairs):
+    runs = {kind: sorted(folder.glob(f"{condition}-{kind}-*.hotstep")) for kind in BATCH}
+    chance = random.Random(0)
+
+    def some(first, second):
+        candidates = [([a], [b]) for a in runs[first] for b in runs[second] if a != b]
         return chance.sample(candidates, min(pairs, len(candidates)))
 
-    identical = some(itertools.combinations(runs[0], 2))
+    identical = some("plain", "plain")
+    tables = [compare(*pair) for pair in identical]
+    flagged = [verdict(table) in ("slower", "faster") for table in tables]
+    rate(f"{condition}: identical pairs called slower or faster", flagged, at_most=0.01)
+    rate("  called the same", [verdict(table) == "same" for table in tables])
     for by in ("modules", "ops", "lines", "functions"):
-        alarms = [raised_alarm(compare(one(a, by), one(b, by), by)) for a, b in identical]
-        rate(f"{condition}: identical pairs flagged, by {by}", alarms, at_most=0.05)
+        alarms = [flags_a_row(compare(*pair, by)) for pair in identical]
+        rate(f"  with a row flagged, by {by}", alarms, at_most=0.05)
 
-    tables = [compare(one(a), one(b)) for a, b in some(itertools.product(runs[0], runs[20]))]
+    more = some("four", "five")
+    score_broad(
+        f"{condition}: 25% more calls in every row, or 20% fewer",
+        [compare(four, five) for four, five in more],
+        [compare(five, four) for four, five in more],
+    )
+    scaled = ([compare(*pair, factor=factor) for pair in identical] for factor in (1.25, 0.75))
+    score_broad(f"{condition}: one run's times scaled by 25%", *scaled)
+
+    tables = [compare(*pair) for pair in some("plain", "slowed20")]
     found = [slowed_row(table)["verdict"] == "slower" for table in tables]
-    rate(f"{condition}: 20% slowdown found in a pair", found, at_least=0.9)
+    rate(f"{condition}: 20% slowdown of a module found in a pair", found, at_least=0.9)
     share = statistics.median(
         slowed_row(table)["before_ns"] / table.beside["overall"]["before_ns"] for table in tables
     )
     report("  the module's share of the step", f"{share:.1%}")
-    report_size(runs[20])
+    report_size(runs["slowed20"])
 
-    alarms, tables = [], []
+    alarms, found = [], []
     for _ in range(max(1, pairs // 3)):
-        ten = chance.sample(runs[0], 10)
-        before, slowed = side(ten[:5], "modules"), side(chance.sample(runs[10], 5), "modules")
-        table = compare(before, side(ten[5:], "modules"))
-        alarms.append(raised_alarm(table) or table.beside["overall"]["verdict"] == "slower")
-        tables.append(compare(before, slowed))
-    found = [slowed_row(table)["verdict"] == "slower" for table in tables]
+        ten = chance.sample(runs["plain"], 10)
+        table = compare(ten[:5], ten[5:])
+        alarms.append(flags_a_row(table) or verdict(table) in ("slower", "faster"))
+        slowed = chance.sample(runs["slowed10"], min(5, len(runs["slowed10"])))
+        found.append(slowed_row(compare(ten[:5], slowed))["verdict"] == "slower")
     rate(f"{condition}: 10% slowdown found, five repeats a side", found, at_least=0.9)
-    report_size(runs[10])
+    report_size(runs["slowed10"])
     rate(f"{condition}: identical sets of five flagged", alarms)
 
 
@@ -184,7 +234,7 @@ def main():
     parser.add_argument("--folder", type=Path, help="keep the recordings here, or score them again")
     parser.add_argument("--batches", type=int, default=4)
     parser.add_argument("--steps", type=int, default=40)
-    parser.add_argument("--pairs", type=int, default=300)
+    parser.add_argument("--pairs", type=int, default=100)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         folder = options.folder or Path(scratch)

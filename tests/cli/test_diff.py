@@ -7,6 +7,7 @@ import pytest
 
 import hotstep
 from hotstep.cli import main
+from tests.formats.samples import LIGHTNING_REPORT, LINE_REPORT
 from tests.shared_files import CORPUS, EXAMPLES, needs_corpus
 
 QUCUMBER = [
@@ -96,7 +97,7 @@ def planted():
 def test_the_planted_slowdown_leads_and_its_backward_is_blamed(planted):
     first = hotstep.diff(*planted).rows[0]
     assert (first["path"], first["verdict"]) == ("Net.blocks.1", "slower")
-    assert first["cause"] == "dearer calls, in backward"
+    assert first["cause"] == "slower calls, in backward"
     assert (first["before_calls"], first["after_calls"]) == (1, 1)
     assert first["own_change_ns"] == pytest.approx(8e6, rel=0.4)
 
@@ -130,3 +131,19 @@ def test_bad_input_gets_one_line(tmp_path, capsys, flags, cause):
     assert main(["diff", *sides, *flags]) == 2
     output = capsys.readouterr()
     assert cause in output.err and output.err.count("\n") == 1 and not output.out
+
+
+@pytest.mark.parametrize(
+    ("report", "edit", "by", "times", "whole_ns"),
+    [
+        (LINE_REPORT, ("90000.0   9000.0", "45000.0   4500.0"), "lines", (9e7, 4.5e7), None),
+        (LIGHTNING_REPORT, ("9.0 ", "8.5 "), "functions", (9e9, 8.5e9), 1e10),
+    ],
+)
+def test_reports_whose_times_overlap(tmp_path, report, edit, by, times, whole_ns):
+    (tmp_path / "old").write_text(report)
+    (tmp_path / "new").write_text(report.replace(*edit))
+    table = hotstep.diff(tmp_path / "old", tmp_path / "new")
+    assert (table.by, table.overall["before_ns"]) == (by, whole_ns)
+    assert (table.rows[0]["before_ns"], table.rows[0]["after_ns"]) == times
+    assert "nan" not in str(table)

@@ -83,11 +83,11 @@ def test_a_wrapped_model_keeps_its_modules():
     assert ("DDP.module.fc", 5, 8, "Net.fc") in found
 
 
-def test_a_change_is_split_into_more_calls_and_dearer_calls():
+def test_a_change_is_split_into_more_calls_and_slower_calls():
     (row,) = diff([tree("op a calls=10 self=100")], [tree("op a calls=15 self=210")]).rows
     assert (row["change_ns"], row["from_calls_ns"], row["from_cost_ns"]) == (110, 70, 40)
     assert (row["before_calls"], row["after_calls"]) == (10, 15)
-    assert (row["cause"], row["verdict"]) == ("more and dearer calls", "unknown")
+    assert (row["cause"], row["verdict"]) == ("more and slower calls", "unknown")
 
 
 def test_a_modules_time_is_its_own_with_its_backward_and_the_rest_of_the_step_has_rows():
@@ -105,7 +105,7 @@ def test_a_modules_time_is_its_own_with_its_backward_and_the_rest_of_the_step_ha
         ("(optimizer)", 5, 9),
         ("Net", 10, 10),
     ]
-    assert table.rows[0]["cause"] == "dearer calls, in backward"
+    assert table.rows[0]["cause"] == "slower calls, in backward"
 
 
 def test_runs_of_different_lengths_are_compared_by_the_steady_step():
@@ -158,3 +158,58 @@ def test_a_view_that_a_side_lacks_is_refused_with_those_that_both_have():
         diff(functions, operators)
     with pytest.raises(HotstepError, match=r"no diff by kernels, because .* both can give ops"):
         diff(operators, operators, "kernels")
+
+
+def test_by_classes_a_row_is_the_own_time_of_all_modules_of_a_class():
+    drawn = """
+        module Net
+          op a self=10
+          module Net.fc1 class=Linear
+            op mm self={0} id=mm
+          module Net.fc2 class=Linear
+            op mm self={0}
+        backward MmBackward0 origin=mm self=5
+        op step phase=optimizer self=3
+    """
+    rows = diff([tree(drawn.format(20))], [tree(drawn.format(50))], "classes").rows
+    assert [(r["class"], r["before_ns"], r["after_ns"], r["after_calls"]) for r in rows] == [
+        ("Linear", 45, 105, 2),
+        ("Net", 10, 10, 1),
+        ("(optimizer)", 3, 3, 0),
+    ]
+
+
+def test_page_faults_are_named_where_they_can_explain_the_change():
+    drawn = "op a self={0} page_faults={1}\nop b self={0} page_faults={2}"
+    rows = diff([tree(drawn.format(9e6, 4000, 30))], [tree(drawn.format(4e6, 2, 0))]).rows
+    assert {row["name"]: row["cause"] for row in rows} == {
+        "a": "faster calls, fewer page faults (4,000 to 2)",
+        "b": "faster calls",
+    }
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "said"),
+    [
+        ("float32[8,4] float32[4,2]", "bfloat16[8,4] bfloat16[4,2]", "float32 to bfloat16"),
+        ("float32[8,4] float32[4,2]", "float32[8,4] float32[4,64]", "[4, 2] to [4, 64]"),
+        ("float32[8,4] float32[4,2]", "float32[8,4] float32[4,2]", None),
+    ],
+)
+def test_it_says_what_changed_in_the_inputs(before, after, said):
+    drawn = """
+        module Net
+          op aten::mm inputs="{}" self={}
+          op aten::relu inputs="float32[8,2]" self=50
+    """
+    for by in ("modules", "ops"):
+        row = diff([tree(drawn.format(before, 90))], [tree(drawn.format(after, 30))], by).rows[0]
+        assert row["inputs"] == said
+        assert row["cause"] == (f"{said}, faster calls" if said else "faster calls")
+
+
+def test_a_new_layout_is_named():
+    before, after = (tree(f'op aten::conv2d inputs="float32[8,3,4,4]" self={ns}') for ns in (9, 5))
+    (signature,) = after.signatures.table
+    signature.operands[0] = signature.operands[0]._replace(layout="channels_last")
+    assert diff([before], [after]).rows[0]["inputs"] == "contiguous to channels_last"

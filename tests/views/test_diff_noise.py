@@ -8,34 +8,60 @@ import pytest
 
 from hotstep.api.result import Profile
 from hotstep.cli import main
+from hotstep.model.run import Compilation, Location
 from hotstep.model.steps import Steps
 from hotstep.views.diff import diff
-from hotstep.views.diff.noise import _student
+from hotstep.views.diff.noise import student
 from tests.trees import tree
 
 STEPS = 32
 COSTS = {"huge": 3e6, "tenth": 1e6, "tiny": 2e4} | {f"row{n}": 5e5 for n in range(12)}
 
 
-def run(seed, speed=1.0, scale=None, costs=COSTS, fixed=(), calls=None, extra=None):
-    """Rows stray by 1.5% between runs and 3% between steps, and are now and then interrupted."""
+def run(
+    seed, speed=1.0, scale=None, costs=COSTS, fixed=(), calls=None, extra=None, *,
+    program=1.0, measured=True, spins=False, crowded=False, gaps=None, **facts,
+):  # fmt: skip
+    """Rows stray by 1.5% between runs and 3% between steps, and are now and then interrupted.
+
+    `speed` is the machine's and `program` the program's. The `fixed` rows sleep, or spin.
+    """
     chance = np.random.default_rng(seed)
-    columns = []
+    columns, cpu_ns, preempted_ns = [], np.zeros(STEPS), np.zeros(STEPS)
     for name, cost in costs.items():
-        column = np.full(STEPS, cost * (scale or {}).get(name, 1))
+        column = np.full(STEPS, cost * program * (scale or {}).get(name, 1))
         if name not in fixed:
             column *= speed * chance.lognormal(0, 0.015) * chance.lognormal(0, 0.03, STEPS)
-            column += 4e6 * (chance.random(STEPS) < column / 4e7)
+            lost_ns = 4e6 * (chance.random(STEPS) < column / 4e7)
+            if crowded:  # another process takes turns of a millisecond
+                lost_ns = 1e6 * np.floor(column / 1e6 + chance.random(STEPS))
+            cpu_ns += column
+            preempted_ns += lost_ns
+            column += lost_ns
+        elif spins:
+            cpu_ns += column
         columns.append(column + (extra or {}).get(name, 0))
     samples = np.array(columns).T.round()
     counts = [(calls or {}).get(name, 1) * STEPS for name in costs]
-    drawn = "\n".join(
+    drawn = [
         f"op {name} self={ns} steady={ns} calls={count} steady_calls={count}"
         for name, ns, count in zip(costs, samples.sum(axis=0), counts, strict=True)
-    )
-    steps = Steps.of(wall_ns=samples.sum(axis=1), warmup=np.zeros(STEPS))
-    profile = tree(drawn, steps=steps, recorded_steps=STEPS, steady_steps=STEPS)
-    return replace(profile, step_samples=np.pad(samples, ((0, 0), (2, 0))).astype(np.float32))
+    ]
+    clocks = {}
+    if measured:
+        reference_ns = 2e4 * speed * chance.lognormal(0, 0.03) * chance.lognormal(0, 0.02, STEPS)
+        clocks = {"cpu_ns": cpu_ns, "preempted_ns": preempted_ns, "reference_ns": reference_ns}
+    if gaps is not None:
+        clocks["between_ns"], ns, count = gaps, gaps.sum(), np.count_nonzero(gaps)
+        drawn.append(f"op act self={ns} calls={count} between_self_ns={ns} between_calls={count}")
+    steps = Steps.of(wall_ns=samples.sum(axis=1), warmup=np.zeros(STEPS), **clocks)
+    profile = tree("\n".join(drawn), steps=steps, recorded_steps=STEPS, steady_steps=STEPS, **facts)
+    samples = np.pad(samples, ((0, 0), (2, len(drawn) - len(costs))))
+    return replace(profile, step_samples=samples.astype(np.float32))
+
+
+def overall(before, after):
+    return diff([before], [after]).beside["overall"]
 
 
 def changed(table):
@@ -48,16 +74,116 @@ def five(first_seed, speed=1.0, **options):
 
 
 @pytest.mark.parametrize("speed", [0.65, 0.9, 1, 1.25, 1.6])
-def test_a_slower_machine_is_one_shift_and_no_verdict(speed):
+def test_a_slower_machine_is_measured_and_is_no_verdict(speed):
     table = diff([run(1)], [run(2, speed)])
-    overall = table.beside["overall"]
+    whole = table.beside["overall"]
     assert changed(table) == {}
-    assert overall["shared_shift_percent"] == pytest.approx(100 * (speed - 1), abs=4)
-    assert (overall["clear_percent"], overall["verdict"] in ("same", "unknown")) == (0, True)
+    assert 1 + whole["machine_percent"] / 100 == pytest.approx(speed, rel=0.1)
+    assert whole["clear_percent"] == 0
+    assert whole["verdict"] == "unknown" or 0.9 <= speed <= 1
+    assert "The machine itself was slower" in table.lead[1] or 0.9 <= speed <= 1
+
+
+@pytest.mark.parametrize(("program", "verdict"), [(1.25, "slower"), (0.75, "faster")])
+def test_one_pair_gives_a_verdict_on_a_change_in_every_row(program, verdict):
+    table = diff([run(1)], [run(2, program=program)])
+    assert table.beside["overall"]["verdict"] == verdict
+    assert table.lead[0].startswith(f"{verdict.capitalize()}: a step went from")
+    assert changed(table) == {name: verdict for name in COSTS if name != "tiny"}
+
+
+def test_a_change_that_the_machine_hides_from_the_clock_is_not_settled():
+    table = diff([run(1, 1.6)], [run(2, program=1.25)])
+    assert table.beside["overall"]["verdict"] == "unknown"
+    assert table.beside["overall"]["program_percent"] == pytest.approx(25, abs=10)
+    assert "At equal machine speed it would be slower" in table.lead[-1]
+    assert "faster" not in changed(table).values()
+
+
+def test_time_lost_to_other_processes_is_not_the_programs():
+    table = diff([run(1)], [run(2, crowded=True)])
+    assert changed(table) == {}
+    assert table.beside["overall"]["verdict"] == "unknown"
+    assert any("lost to other processes" in line for line in table.lead)
+
+
+def test_a_part_that_got_slower_inside_a_faster_whole_is_a_row():
+    table = diff([run(1)], [run(2, program=0.5, scale={"tenth": 4})])
+    assert table.beside["overall"]["verdict"] == "faster"
+    assert changed(table) == {name: "faster" for name in COSTS if name != "tiny"} | {
+        "tenth": "slower"
+    }
+
+
+@pytest.mark.parametrize("measured", [True, False])
+@pytest.mark.parametrize("seed", range(20))
+def test_the_verdict_never_contradicts_or_exceeds_the_measured_change(seed, measured):
+    chance = np.random.default_rng(seed)
+    scale = {name: chance.choice([0.3, 1, 1, 3]) for name in COSTS}
+    speed, program = chance.lognormal(0, 0.3, 2)
+    after = run(2, speed, scale, program=program, measured=measured)
+    whole = overall(run(1, measured=measured), after)
+    assert 0 <= whole["clear_percent"] / whole["change_percent"] <= 1
+    sign = {"slower": 1, "faster": -1}.get(whole["verdict"], 0)
+    assert np.sign(whole["clear_percent"]) == sign
+    assert whole["verdict"] != "same" or abs(whole["change_percent"]) < 10
+
+
+@pytest.mark.parametrize("differs", [{"measured": False}, {"versions": {"python": "3.99"}}])
+def test_without_a_measure_of_the_machine_a_broad_change_is_not_settled(differs):
+    table = diff([run(1)], [run(2, program=0.7, scale={"tenth": 1 / 0.7}, **differs)])
+    assert (table.beside["overall"]["verdict"], table.beside["overall"]["machine_percent"]) == (
+        "unknown",
+        None,
+    )
+    assert changed(table) == {name: "unknown" for name in COSTS if name not in ("tiny", "tenth")}
+    assert "It may be the machine's" in table.lead[-1]
+
+
+def test_without_it_one_rows_change_and_a_very_large_one_still_are():
+    before = run(1, measured=False)
+    assert overall(before, run(2, scale={"huge": 1.5}, measured=False))["verdict"] == "slower"
+    assert overall(before, run(2, program=0.4, measured=False))["verdict"] == "faster"
+
+
+@pytest.mark.parametrize("spins", [False, True])
+@pytest.mark.parametrize("speed", [0.65, 1.6])
+def test_waits_take_as_long_on_any_machine(speed, spins):
+    waits = {"fixed": COSTS, "spins": spins}
+    table = diff([run(1, **waits)], [run(2, speed, {"huge": 1.3}, **waits)])
+    assert changed(table) == {"huge": "slower"}
+    assert table.beside["overall"]["clear_percent"] == pytest.approx(9, abs=0.5)
+
+
+@pytest.mark.parametrize("every", [1, 4])
+def test_time_between_steps_counts(every):
+    def acting(seed, ms):
+        return run(seed, gaps=(np.arange(STEPS) % every == 0) * every * ms * 1e6)
+
+    table = diff([acting(1, 20)], [acting(2, 35)])
+    assert changed(table) == {"act": "slower"}
+    assert (table.rows[0]["before_ns"], table.rows[0]["after_ns"]) == (20e6, 35e6)
+    assert table.beside["overall"]["clear_percent"] == pytest.approx(48, abs=5)
+    assert "between steps, which went from 20.0 ms to 35.0 ms" in table.lead[1]
+
+
+def test_time_between_steps_that_only_one_side_measured_is_no_change():
+    table = diff([run(1, measured=False)], [run(2, gaps=np.full(STEPS, 2e7))])
+    assert changed(table) == {} and table.beside["overall"]["verdict"] == "same"
+    assert "only the profile after has the time between steps" in table.notes[0]
+
+
+@pytest.mark.parametrize(("program", "ending"), [(0.5, "steps."), (1, "does not pay back.")])
+def test_it_says_when_compiling_pays_back(program, ending):
+    compiled = [Compilation(Location("f", "a.py", 1), 0, 6 * 10**9, None)]
+    sleeps = {"costs": {"a": 4e7, "b": 4e7}, "fixed": "ab"}
+    table = diff([run(1, **sleeps)], [run(2, program=program, compilations=compiled, **sleeps)])
+    assert table.lead[-1].startswith("Compiling took 6.00 s") and table.lead[-1].endswith(ending)
+    assert table.beside["overall"]["pays_back_after_steps"] == (150 if program < 1 else None)
 
 
 @pytest.mark.parametrize("speed", [0.7, 1, 1.5])
-def test_a_rows_own_change_is_found_under_any_shift_and_leads(speed):
+def test_a_rows_own_change_is_found_on_any_machine_and_leads(speed):
     slow, usual = [run(2, speed, {"tenth": 1.2})], [run(1)]
     table = diff(usual, slow)
     assert changed(table) == {"tenth": "slower"}
@@ -141,8 +267,9 @@ def test_repeats_resolve_a_smaller_change():
 
 
 def test_with_repeats_a_slowdown_of_everything_is_a_verdict():
-    table = diff(five(0, fixed=["tenth"]), five(10, 1.3, fixed=["tenth"]))
-    assert changed(table) == {}
+    old = {"fixed": ["tenth"], "measured": False}
+    table = diff(five(0, **old), five(10, 1.3, **old))
+    assert changed(table) == {name: "slower" for name in COSTS if name not in ("tiny", "tenth")}
     assert table.beside["overall"]["verdict"] == "slower"
     assert table.beside["overall"]["clear_percent"] == pytest.approx(27, abs=6)
 
@@ -157,7 +284,7 @@ def test_repeats_give_verdicts_to_profiles_without_steps():
 
 @pytest.mark.parametrize(("degrees", "tabled"), [(1, 63.66), (2, 9.925), (8, 3.355), (30, 2.750)])
 def test_students_t_agrees_with_the_tables(degrees, tabled):
-    assert _student(2.576, degrees) == pytest.approx(tabled, rel=0.03)
+    assert student(degrees) == pytest.approx(tabled, rel=0.03)
 
 
 @pytest.mark.parametrize(
@@ -168,7 +295,10 @@ def test_students_t_agrees_with_the_tables(degrees, tabled):
         ([run(2, scale={"huge": 0.5})], "0", 0),
         ([run(2, costs=COSTS | {"new": 2e6})], "10", 1),
         ([run(2, 1.3)], "10", 0),
-        (five(10, 1.3), "10", 1),
+        ([run(2, program=1.3)], "10", 1),
+        ([run(2, program=0.5, scale={"tenth": 4})], "0", 0),
+        (five(10, 1.3), "10", 0),
+        (five(10, program=1.3), "10", 1),
         (five(10), "0", 0),
     ],
 )

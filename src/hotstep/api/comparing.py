@@ -24,7 +24,7 @@ def diff(
     """What changed, largest first, and whether it stands clear of noise.
 
     Each side is a profile or a path, or a folder or list of them: repeats, ranks or both. `by` is
-    modules, functions, ops, kernels or lines; without it, the first of those that both sides have.
+    modules, functions, ops, kernels, lines or classes; without it, the first that both sides have.
     """
     views.check_name(by)
     if limit is not None and (not isinstance(limit, int) or limit < 0):

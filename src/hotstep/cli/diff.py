@@ -47,7 +47,8 @@ def execute(arguments: argparse.Namespace) -> int:
         limit = f"{arguments.fail_above:g}%"
         print(f"hotstep: slower by {clear:.1f}%, which is above {limit}", file=sys.stderr)
         return 1
-    if table.overall["verdict"] == "unknown":
+    change = table.overall["change_percent"] or 0
+    if table.overall["verdict"] == "unknown" or change > arguments.fail_above:
         print("hotstep: these runs cannot settle --fail-above; give more repeats", file=sys.stderr)
     return 0
 

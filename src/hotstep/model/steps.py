@@ -34,6 +34,7 @@ class Steps:
     system_ns: Measures
     page_faults: Measures
     preempted_ns: Measures  # ready to run, while other processes had the CPUs
+    reference_ns: Measures  # what fixed work took about then: the machine's speed. Never a sum.
     overhead_ns: Measures  # entries x phases, in the order of Phase
 
     def __len__(self) -> int:

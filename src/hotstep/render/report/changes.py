@@ -19,6 +19,7 @@ from hotstep.views.tree.flame_changes import frame_changes
 
 _KEYS = {
     "modules": ("path",),
+    "classes": ("class",),
     "functions": ("name", "file", "line"),
     "ops": ("name",),
     "kernels": ("name",),
@@ -26,7 +27,7 @@ _KEYS = {
 }
 _SHOWN = (
     *("path", "name", "file", "line", "source", "process", "before_ns", "after_ns", "change_ns"),
-    *("before_samples", "after_samples", "change_samples", "verdict"),
+    *("class", "before_samples", "after_samples", "change_samples", "verdict"),
     *("before_calls", "after_calls", "before_device_ns", "after_device_ns", "cause", "moved_from"),
 )
 # With no measure of noise, a row is tinted if it moved by this much of itself and of the whole.

@@ -2,9 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import partial
 
 from hotstep.errors import HotstepError
+from hotstep.model.notes import Topic, topic_of
 from hotstep.model.profile import Profile
 from hotstep.model.table import Table
 from hotstep.views.analysis.attribution import Attribution
@@ -14,9 +14,15 @@ from hotstep.views.analysis.source import run_facts
 from hotstep.views.diff import comparability, sample_counts
 from hotstep.views.diff.aspects import ASPECTS, Aspect
 from hotstep.views.diff.changes import changes
-from hotstep.views.diff.run_times import run_times, steps_compared
+from hotstep.views.diff.clock import Clocks, times_overlap
+from hotstep.views.diff.matching import Paired, pair
+from hotstep.views.diff.overall import describe_overall
+from hotstep.views.diff.run_times import RunTimes, run_times, steps_compared
 from hotstep.views.diff.screen import screen
 from hotstep.views.diff.side import measure
+from hotstep.views.diff.verdicts import Verdicts, decide
+
+_SHOWN_TOPICS = (Topic.GENERAL, Topic.SKIPPED_FILE)
 
 
 def diff(
@@ -37,8 +43,9 @@ def diff(
     if only_counts:
         by, table = "functions", sample_counts.count_changes(before, after)
     else:
-        sides = [[Attribution(profile) for profile in side] for side in (before, after)]
-        table = _changes(sides, ASPECTS[by := _choose(by, sides, names)])
+        sides = _attributions(before, after)
+        by = _choose(by, sides, names)
+        table = _compare(sides).table(ASPECTS[by])
     table.beside = {"by": by, **table.beside}
     table.run = run_facts(after[0]) | {"before": run_facts(before[0])}
     table.notes = [
@@ -48,6 +55,7 @@ def diff(
         *comparability.own_notes(before, after),
     ]
     table = select(table, limit=limit)
+    table.quiet = [note for note in table.notes if topic_of(note) not in _SHOWN_TOPICS]
     if only_counts:
         table.screen = for_screen(table, sample_counts.SHOWN, limit=limit)
     else:
@@ -57,23 +65,48 @@ def diff(
 
 def diff_by(before: Sequence[Profile], after: Sequence[Profile], aspect: Aspect) -> Table:
     """The rows and verdicts for a grouping that is none of ASPECTS."""
-    return _changes([list(map(Attribution, _repeats(side))) for side in (before, after)], aspect)
+    return _compare(_attributions(_repeats(before), _repeats(after))).table(aspect)
 
 
-def _changes(sides: list[list[Attribution]], aspect: Aspect) -> Table:
-    per_step = all(steps_compared(attribution.profile) for side in sides for attribution in side)
-    times = partial(run_times, per_step=per_step, on_device=aspect.on_device)
-    old, new = (
-        measure([times(attribution) for attribution in side], aspect.group) for side in sides
-    )
-    table = changes(old, new, aspect, per_step)
-    if any(
-        (attribution.nodes.self_ns[attribution.on_side_thread] > 0).any()
-        for s in sides
-        for attribution in s
-    ):
-        table.notes.append("Left out: side threads that run no operator, which mostly wait.")
-    return table
+def _attributions(*sides: Sequence[Profile]) -> list[list[Attribution]]:
+    return [list(map(Attribution, side)) for side in comparability.on_equal_terms(sides)]
+
+
+class Comparison:
+    """What all views of one diff share."""
+
+    def __init__(self, before: list[RunTimes], after: list[RunTimes], per_step: bool) -> None:
+        self._runs, self._per_step = (before, after), per_step
+        sides = [[run.attribution for run in side] for side in self._runs]
+        pythons = {run.profile.run.versions.get("python") for side in sides for run in side}
+        old, new = ([run.clock for run in side] for side in self._runs)
+        self._clocks = Clocks(old, new, same_python=len(pythons) == 1)
+        self._first = next((ASPECTS[view] for view in _common(sides)), None)
+
+    def table(self, aspect: Aspect) -> Table:
+        rows, verdicts = self._judge(aspect)
+        table = changes(rows, verdicts, aspect, self._clocks, self._per_step)
+        # The rows of one view speak for the whole, whichever is shown.
+        first = self._judge(self._first)[1] if self._first and self._first != aspect else verdicts
+        describe_overall(table, self._clocks, first, self._per_step)
+        if any(
+            (run.attribution.nodes.self_ns[run.attribution.on_side_thread] > 0).any()
+            for side in self._runs
+            for run in side
+        ):
+            table.notes.append("Left out: side threads, which mostly wait.")
+        return table
+
+    def _judge(self, aspect: Aspect) -> tuple[Paired, Verdicts]:
+        old, new = (measure(side, aspect.group) for side in self._runs)
+        rows = pair(old, new, aspect.match)
+        return rows, decide(rows, self._clocks, self._per_step, aspect.on_device)
+
+
+def _compare(sides: list[list[Attribution]]) -> Comparison:
+    per_step = all(steps_compared(run.profile) for side in sides for run in side)
+    old, new = ([run_times(run, per_step) for run in side] for side in sides)
+    return Comparison(old, new, per_step)
 
 
 def check_name(by: str | None) -> None:
@@ -95,27 +128,31 @@ def _repeats(profiles: Sequence[Profile]) -> list[Profile]:
     return [merge(ranks) for ranks in zip(*by_rank.values(), strict=True)]
 
 
+def _lacks(view: str, side: list[Attribution]) -> str | None:
+    for attribution in side:
+        if reason := ASPECTS[view].view.lacks(attribution):
+            return reason
+        if not (attribution.nodes.self_ns > 0).any() and not attribution.has_device:
+            return "it has no times"
+        if view == "functions" and times_overlap(attribution.profile):
+            return "it has no function's own time"
+    return None
+
+
+def _common(sides: list[list[Attribution]]) -> list[str]:
+    return [view for view in ASPECTS if not any(_lacks(view, side) for side in sides)]
+
+
 def _choose(by: str | None, sides: list[list[Attribution]], names: tuple[str, str]) -> str:
     check_name(by)
-
-    def lacks(view: str, side: list[Attribution]) -> str | None:
-        for attribution in side:
-            if reason := ASPECTS[view].view.lacks(attribution):
-                return reason
-            if not (attribution.nodes.self_ns > 0).any() and not attribution.has_device:
-                return "it has no times"
-        return None
-
-    old, new = ([view for view in ASPECTS if not lacks(view, side)] for side in sides)
-    common = [view for view in old if view in new]
-    if not common:
-        has = [", ".join(views) or "no times to compare" for views in (old, new)]
+    if not (common := _common(sides)):
+        has = [", ".join(_common([side])) or "no times to compare" for side in sides]
         raise HotstepError(
             f"no view in common: {names[0]} has {has[0]}, and {names[1]} has {has[1]}; "
             "record both in the same way"
         )
     for name, side in zip(names, sides, strict=True):
-        if by and (reason := lacks(by, side)):
+        if by and (reason := _lacks(by, side)):
             raise HotstepError(
                 f"{name}: no diff by {by}, because {reason}; both can give {', '.join(common)}"
             )

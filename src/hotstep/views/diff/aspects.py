@@ -50,6 +50,16 @@ def _by_module_or_phase(attribution: Attribution) -> Grouping:
     return replace(grouping, row=row, labels=labels)
 
 
+def _by_class(attribution: Attribution) -> Grouping:
+    modules = _by_module_or_phase(attribution)
+    labels = [
+        {"class": row["class"] or row["path"]}
+        | {key: value for key, value in row.items() if key == "process"}
+        for row in modules.labels
+    ]
+    return replace(modules, labels=labels)  # a side makes one row of equal labels
+
+
 def _by_line_with_source(attribution: Attribution) -> Grouping:
     grouping = by_line(attribution)
     labels = [
@@ -67,4 +77,5 @@ ASPECTS = {
         kernels.VIEW, [Column("name"), Column("kind")], by_kernel, matching.by_name, on_device=True
     ),
     "lines": Aspect(lines.VIEW, [*lines.KEYS, lines.SOURCE], _by_line_with_source, matching.lines),
+    "classes": Aspect(modules.VIEW, [Column("class")], _by_class, matching.classes),
 }

@@ -4,16 +4,17 @@ import numpy as np
 
 from hotstep.model.nodes import Measures
 from hotstep.model.table import Column, Row, Table
-from hotstep.model.units import counted
-from hotstep.views.analysis.rows import divide, tabulate
+from hotstep.model.units import counted, duration
+from hotstep.views.analysis.rows import divide, is_measured, tabulate
 from hotstep.views.diff.aspects import Aspect
-from hotstep.views.diff.noise import Judgement, judge, overall_change
-from hotstep.views.diff.overall import describe_overall
-from hotstep.views.diff.paired import Paired, pair
-from hotstep.views.diff.side import Side
-from hotstep.views.diff.verdicts import decide
+from hotstep.views.diff.clock import Clocks
+from hotstep.views.diff.inputs import changed_inputs
+from hotstep.views.diff.matching import Paired
+from hotstep.views.diff.verdicts import Verdicts
 
 _MOST = 0.75  # of a change, for one part to be named as its cause
+# What a page fault costs at most, which is also its price where the system's time is unknown.
+_FAULT_NS = 2000
 _AFTER_THE_TIMES = [
     Column("before_calls", "count", "calls before"),
     Column("after_calls", "count", "calls after"),
@@ -21,45 +22,53 @@ _AFTER_THE_TIMES = [
 ]
 
 
-def changes(before: Side, after: Side, aspect: Aspect, per_step: bool) -> Table:
-    rows = pair(before, after, aspect)
-    # The mean has what only some steps do, and a quick step holds on a busy machine.
-    overall = overall_change(before.raw_whole_ns, after.raw_whole_ns)
-    overall = overall or overall_change(before.typical_whole_ns, after.typical_whole_ns)
-    whole_ns = float(before.typical_whole_ns.mean()) * before.ranks
-    judgement = judge(rows.old, rows.new, whole_ns, all_changed=overall is not None)
-    verdicts = decide(rows, judgement, per_step)
-
-    table = tabulate("diff", aspect.keys, rows.labels, _measures(rows, judgement), verdicts.order)
+def changes(
+    rows: Paired, verdicts: Verdicts, aspect: Aspect, clocks: Clocks, per_step: bool
+) -> Table:
+    measures = _measures(rows, verdicts, aspect.on_device)
+    table = tabulate("diff", aspect.keys, rows.labels, measures, verdicts.order)
     old_calls, new_calls = rows.where_present("calls")
-    in_backward = _share_in_backward(rows, judgement)
+    in_backward = _share_in_backward(rows, verdicts.main.machine)
+    fault_ns = np.fmin(np.fmax(*clocks.means("fault_ns")), _FAULT_NS)
+    faults_ns = rows.change("page_faults") * (np.nan if aspect.on_device else fault_ns)
+    inputs = changed_inputs(rows)
     for index, row in zip(verdicts.order.tolist(), table.rows, strict=True):
         row["before_calls"], row["after_calls"] = _count(old_calls[index]), _count(new_calls[index])
         row["verdict"] = str(verdicts.words[index])
-        by_device = verdicts.by_device[index]
-        row["cause"] = "on the device" if by_device else _cause(row, in_backward[index])
+        if verdicts.by_device[index] and not aspect.on_device:
+            cause: str | None = "on the device"
+        else:
+            cause = _cause(row, in_backward[index], faults_ns[index])
+        row["inputs"] = inputs[index]
+        row["cause"] = cause and ", ".join(filter(None, (inputs[index], cause)))
     place = [column.key for column in table.columns].index("after_ns") + 1
     table.columns[place:place] = _AFTER_THE_TIMES
-    table.columns += [Column("cause"), Column("moved_from", "path", "moved from")]
+    table.columns += [Column("cause"), Column("inputs"), Column("moved_from", "path", "moved from")]
     table.rows = [{column.key: row[column.key] for column in table.columns} for row in table.rows]
 
-    describe_overall(table, before, after, judgement, overall, verdicts.clear_ns, aspect, per_step)
-    if per_step and (idle := len(rows.labels) - len(table.rows)):
+    if rows.before.first.ranks > 1 or rows.after.first.ranks > 1:
+        table.notes.append("Rows are summed over ranks, and the whole is a rank's.")
+    if (judged := verdicts.main).known.any():
         table.notes.append(
-            f"Left out: {counted(idle, 'row')} with no time or calls in those steps."
+            f"A row is the same unless it changed by {judged.least_change:.0%} and by "
+            f"{duration(round(judged.least_ns))}, and by more than its noise."
         )
+    if per_step and (idle := len(rows.labels) - len(table.rows)):
+        table.notes.append(f"Left out: {counted(idle, 'row')} with no time or calls in the loop.")
     return table
 
 
-def _measures(rows: Paired, judgement: Judgement) -> dict[Column, Measures]:
-    (old_ns, new_ns), (old_calls, new_calls) = rows.means("mean_ns"), rows.means("calls")
-    change_ns, backward_ns = rows.change("mean_ns"), rows.change("backward_ns")
+def _measures(rows: Paired, verdicts: Verdicts, on_device: bool) -> dict[Column, Measures]:
+    time = "device_ns" if on_device else "mean_ns"
+    (old_ns, new_ns), (old_calls, new_calls) = rows.means(time), rows.means("calls")
+    change_ns = rows.change(time)
+    backward_ns = rows.change("device_backward_ns" if on_device else "backward_ns")
     unpaired = rows.added | rows.removed
     # Calls that were gained or lost are priced on the side that has them.
     price = np.where(new_calls > old_calls, divide(new_ns, new_calls), divide(old_ns, old_calls))
     from_calls_ns = np.where(unpaired, change_ns, np.rint(price * (new_calls - old_calls)))
-    own_ns = np.where(judgement.known & ~unpaired, judgement.own_ns, np.nan)
-    before_ns, after_ns = rows.where_present("mean_ns")
+    own_ns = np.where(verdicts.main.known & ~unpaired, verdicts.main.own_ns, np.nan)
+    before_ns, after_ns = rows.where_present(time)
     measures = {
         Column("before_ns", "ns", "before"): before_ns,
         Column("after_ns", "ns", "after"): after_ns,
@@ -70,40 +79,51 @@ def _measures(rows: Paired, judgement: Judgement) -> dict[Column, Measures]:
         Column("forward_change_ns", "ns", "in forward"): change_ns - backward_ns,
         Column("backward_change_ns", "ns", "in backward"): backward_ns,
     }
-    if rows.has_device:
+    if rows.has_device and not on_device:
         before_ns, after_ns = rows.where_present("device_ns")
         measures[Column("before_device_ns", "ns", "device before")] = before_ns
         measures[Column("after_device_ns", "ns", "device after")] = after_ns
+    if all(map(is_measured, rows.both("page_faults"))) and not on_device:
+        before, after = rows.where_present("page_faults")
+        measures[Column("before_page_faults", "count", "faults before")] = before
+        measures[Column("after_page_faults", "count", "faults after")] = after
     return measures
 
 
-def _share_in_backward(rows: Paired, judgement: Judgement) -> Measures:
+def _share_in_backward(rows: Paired, machine: float) -> Measures:
     """Of each row's own change, in which disturbed steps have no say; NaN if it has no backward."""
-    shift = np.where(judgement.known, judgement.shift or 1, 1)
-    backward, whole = (
-        new / shift - old for old, new in map(rows.means, ("typical_backward_ns", "typical_ns"))
+    (old_backward, new_backward), (old, new) = map(
+        rows.means, ("typical_backward_ns", "typical_ns")
     )
+    # A sleep does not go with the machine, so the parts must not be made to move apart.
+    parts = np.array([new_backward - old_backward, (new - new_backward) - (old - old_backward)])
+    net = parts - np.array([old_backward, old - old_backward]) * (machine - 1)
+    backward, forward = np.where(np.abs(net).sum(axis=0) < np.abs(parts).sum(axis=0), net, parts)
+    whole = backward + forward
     has_backward = np.add(*rows.means("backward_ns")) > 0
     return np.where(has_backward, divide(backward * np.sign(whole), np.abs(whole)), np.nan)
 
 
-def _cause(row: Row, in_backward: float) -> str | None:
-    """Such as "dearer calls, in backward"."""
+def _cause(row: Row, in_backward: float, faults_ns: float) -> str | None:
+    """Such as "slower calls, in backward"."""
     change = {"slower": 1, "faster": -1, "unknown": row["change_ns"]}.get(row["verdict"])
     if not change:
         return None
-    causes = []
+    causes, size = [], abs(row["change_ns"]) or 1
+    count, cost = ("more", "slower") if change > 0 else ("fewer", "faster")
     if row["from_calls_ns"] is not None:
-        count, cost = ("more", "dearer") if change > 0 else ("fewer", "cheaper")
-        share = row["from_calls_ns"] * np.sign(change) / (abs(row["change_ns"]) or 1)
+        share = row["from_calls_ns"] * np.sign(change) / size
         which = count if share >= _MOST else cost if share <= 1 - _MOST else f"{count} and {cost}"
         causes.append(f"{which} calls")
+    if faults_ns * np.sign(change) / size > 1 - _MOST:
+        faults = row["before_page_faults"], row["after_page_faults"]
+        causes.append(f"{count} page faults ({faults[0]:,} to {faults[1]:,})")
     if in_backward >= _MOST:
         causes.append("in backward")
     elif in_backward <= 1 - _MOST:
         causes.append("in forward")
     if change * row["change_ns"] < 0:
-        causes.append("net of the shared shift")
+        causes.append("at equal machine speed")
     return ", ".join(causes) or None
 
 

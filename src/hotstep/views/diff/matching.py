@@ -7,13 +7,16 @@ import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable
+from dataclasses import dataclass
 from functools import partial
 from itertools import product
 
 import numpy as np
 
+from hotstep.model.nodes import NONE, Indices, Mask, Measures
 from hotstep.model.table import Row
-from hotstep.views.diff.side import Side
+from hotstep.views.analysis.rows import is_measured
+from hotstep.views.diff.side import Measured, Side
 
 Key = Callable[[Row], Hashable | None]  # None keeps the row out of the pass
 
@@ -140,12 +143,83 @@ class Matcher:
         return 2 * calls + self_ns + total_ns + (was.get("line") != now.get("line"))
 
 
+@dataclass(frozen=True, eq=False)
+class Paired:
+    """The two sides, row for row."""
+
+    labels: list[Row]  # key columns, as after the change, and `moved_from`
+    before: Side
+    after: Side
+    olds: Indices  # each row's place in `before`; NONE if it was added
+    news: Indices
+    old: Measured
+    new: Measured
+
+    @property
+    def added(self) -> Mask:
+        return np.asarray(self.olds == NONE)
+
+    @property
+    def removed(self) -> Mask:
+        return np.asarray(self.news == NONE)
+
+    @property
+    def has_device(self) -> bool:
+        return all(map(is_measured, self.both("device_ns")))
+
+    def both(self, measure: str) -> list[Measures]:
+        return [getattr(self.old, measure), getattr(self.new, measure)]
+
+    def means(self, measure: str) -> tuple[Measures, Measures]:
+        """Before and after, over repeats."""
+        old, new = self.both(measure)
+        return old.mean(axis=0), new.mean(axis=0)
+
+    def where_present(self, measure: str) -> tuple[Measures, Measures]:
+        """The means, with NaN on a side that lacks the row."""
+        old, new = self.means(measure)
+        return np.where(self.added, np.nan, old), np.where(self.removed, np.nan, new)
+
+    def change(self, measure: str) -> Measures:
+        old, new = self.means(measure)
+        return np.asarray(np.rint(new) - np.rint(old))
+
+
+def pair(before: Side, after: Side, match: Callable[[Matcher], None]) -> Paired:
+    matcher = Matcher(before, after)
+    match(matcher)
+    came_from = {new: old for old, new in matcher.pairs.items()}
+    pairs = [(came_from.get(new, NONE), new) for new in range(len(after.labels))]
+    pairs += [(old, NONE) for old in range(len(before.labels)) if old not in matcher.pairs]
+    has_workers = any(label.get("process") for label in (*before.labels, *after.labels))
+    labels = []
+    for old, new in pairs:
+        label = dict(before.labels[old] if new == NONE else after.labels[new])
+        moved = NONE not in (old, new) and matcher.moved(old, new)
+        label["moved_from"] = _where(before.labels[old]) if moved else None
+        if (process := label.pop("process", None)) or has_workers:
+            label["process"] = process
+        labels.append(label)
+    olds, news = np.array(pairs, np.int32).reshape(-1, 2).T
+    return Paired(labels, before, after, olds, news, before.rows.pick(olds), after.rows.pick(news))
+
+
+def _where(label: Row) -> str:
+    if "path" in label:
+        return str(label["path"])
+    return f"{label['file']}:{label['line']}" if label["line"] else str(label["file"])
+
+
 def _parts(file: str) -> list[str]:
     return re.split(r"[/\\]", file)
 
 
 def by_name(matcher: Matcher) -> None:
     matcher.pair(lambda row: (row["name"], row.get("kind")))
+
+
+def classes(matcher: Matcher) -> None:
+    matcher.pair(lambda row: row["class"])
 
 
 def modules(matcher: Matcher) -> None:

@@ -1,36 +1,42 @@
-"""One run's measures by node, for one step or for all that was recorded.
+"""One run's measures by node, for one step and its gap or for all that was recorded.
 
 Verdicts rest on times as measured. The overhead that is taken off the others is an estimate, and
 its errors from run to run would pass for changes.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from hotstep.model.frames import Phase
-from hotstep.model.nodes import Measures
+from hotstep.model.frames import Kind, Phase
+from hotstep.model.nodes import Mask, Measures
 from hotstep.model.profile import Profile
+from hotstep.model.torch_names import WAITING_RUNTIME_CALLS
 from hotstep.views.analysis.attribution import Attribution
-from hotstep.views.analysis.steady import over_steps
-from hotstep.views.diff.quick_step import FEWEST_STEPS, QUICK, quick_step
+from hotstep.views.analysis.loop import Loop
+from hotstep.views.analysis.rows import divide
+from hotstep.views.diff.clock import Clock, clock_of
+from hotstep.views.diff.noise import FEWEST_STEPS, QUICK, quick_step
+
+_RARE = 0.15  # calls a step
 
 
 @dataclass(frozen=True, eq=False)
 class RunTimes:
     attribution: Attribution
+    clock: Clock
     ranks: int  # how many are summed in each node
     self_ns: Measures  # the mean
-    device_ns: Measures
     cumulative_ns: Measures
     calls: Measures
-    whole_ns: float  # of one rank
+    page_faults: Measures
+    waits: Mask  # for the device
+    device_ns: Measures
+    device_samples: Measures  # steps by nodes
     # The rest are as measured.
-    samples: Measures  # steps by nodes
-    typical_ns: Measures  # in a quick step; the mean where steps were not sampled
+    samples: Measures  # steps by nodes, without the gaps
+    typical_ns: Measures  # in a quick step and gap; the mean where steps were not sampled
     error_ns: Measures  # typical_ns's standard error within the run; NaN where they were not
-    raw_whole_ns: float
-    typical_whole_ns: float
 
 
 def steps_compared(profile: Profile) -> int:
@@ -42,71 +48,50 @@ def has_steady(profile: Profile) -> bool:
     return bool(profile.run.steady_steps) and not np.isnan(profile.nodes.steady_self_ns).all()
 
 
-def run_times(attribution: Attribution, *, per_step: bool, on_device: bool) -> RunTimes:
-    profile, nodes, raw = attribution.profile, attribution.nodes, attribution.profile.raw()
-    ranks = max(len(profile.ranks), 1)
-    steps = (per_step and _recorded_steps(profile)) or 1
-    device_steps = (per_step and profile.run.device_steps) or steps
-    steady = per_step and has_steady(profile) and not on_device
-    # A worker's calls are not tied to its parent's steps, so they are spread over them all.
-    tied = steady & (
-        attribution.in_main | bool((nodes.steady_self_ns[~attribution.in_main] > 0).any())
+def run_times(attribution: Attribution, per_step: bool) -> RunTimes:
+    profile, nodes = attribution.profile, attribution.nodes
+    if has_steady(profile) and not per_step:
+        attribution = Attribution(replace(profile, run=replace(profile.run, steady_steps=None)))
+    loop = Loop(attribution)
+    recorded = (per_step and _recorded_steps(profile)) or 1
+    steps = 1 if loop.steps else recorded
+    device_steps = 1 if loop.steps else (per_step and profile.run.device_steps) or recorded
+    # Side threads wait for as long as the step takes, and so does a thread that waits for
+    # backward on another. Either would pass for the cause of any change.
+    counted = np.where(
+        attribution.awaits_backward,
+        np.nan_to_num(divide(loop.clock_ns * loop.ranks, loop.self_ns)),
+        ~attribution.on_side_thread,
     )
+    overhead_a_call = np.nan_to_num(divide(nodes.overhead_ns, nodes.calls))
+    raw_ns = (loop.self_ns + overhead_a_call * np.nan_to_num(loop.calls)) / steps
+    gap_overhead_ns = overhead_a_call * np.nan_to_num(nodes.between_calls) / (loop.steps or np.inf)
 
-    def mean(of: Profile) -> tuple[Measures, Measures]:
-        count = steps_compared(of) or 1
-        steady_ns, steady_calls = over_steps(of, of.nodes.steady_self_ns, nodes.steady_calls, count)
-        all_ns, all_calls = over_steps(of, of.nodes.self_ns, nodes.calls, steps)
-        return (
-            np.where(tied, steady_ns / count, all_ns / steps),
-            np.where(tied, steady_calls / count, all_calls / steps),
-        )
-
-    if on_device:
-        self_ns = raw_ns = nodes.device_ns / device_steps
-        calls = nodes.calls / device_steps
-    else:
-        (self_ns, calls), (raw_ns, _) = mean(profile), mean(raw)
-    # Side threads wait for as long as the step takes, and would pass for its cause.
-    counted = ~attribution.on_side_thread | on_device
-    self_ns, raw_ns, calls = self_ns * counted, raw_ns * counted, calls * counted
-    timed = not on_device and bool(attribution.in_main.any())
-    whole_ns, raw_whole_ns, typical_whole_ns = (
-        (timed and known) or float(np.nansum(times[attribution.in_main])) / ranks
-        for known, times in zip(
-            (_whole(profile, per_step)[0], *_whole(raw, per_step)),
-            (self_ns, raw_ns, raw_ns),
-            strict=True,
-        )
-    )
-
-    samples, typical_ns, error_ns = np.empty((0, len(nodes))), raw_ns, np.full(len(nodes), np.nan)
-    if steady and len(profile.step_samples) >= FEWEST_STEPS:
-        samples = raw.step_samples.astype(np.float64) * counted
-        quick_ns, quick_error_ns = (ns * counted for ns in quick_step(profile, raw))
-        # Workers deliver in bursts, so a quick step has no wait however slow they are.
-        waits = (nodes.phase == Phase.DATA) & attribution.in_main & (not attribution.in_main.all())
-        waited = np.nan_to_num(samples[:, waits])
-        typical_whole_ns += float(waited.sum()) / len(samples) / ranks
-        quick_ns[waits] = waited.mean(axis=0)
-        quick_error_ns[waits] = waited.std(axis=0, ddof=1) / np.sqrt(len(samples))
-        typical_ns = np.where(attribution.in_main, quick_ns, raw_ns)
-        error_ns = np.where(attribution.in_main, quick_error_ns, np.nan)
-        # On a busy machine no whole step is quick.
-        typical_whole_ns = min(typical_whole_ns, float(quick_ns.sum()) / ranks) or typical_whole_ns
+    samples = device_samples = np.empty((0, len(nodes)))
+    typical_ns, error_ns = raw_ns, np.full(len(nodes), np.nan)
+    if loop.steps and len(profile.step_samples) >= FEWEST_STEPS:
+        raw = profile.raw()
+        samples = np.nan_to_num(raw.step_samples).astype(np.float64)
+        in_step, in_step_error = _in_steps(loop, raw, samples)
+        in_gap, in_gap_error = _in_gaps(loop, loop.between_self_ns + gap_overhead_ns)
+        typical_ns = np.where(attribution.in_main, in_step + in_gap, raw_ns)
+        error_ns = np.where(attribution.in_main, np.hypot(in_step_error, in_gap_error), np.nan)
+    if loop.steps and len(profile.device_samples) >= FEWEST_STEPS:
+        device_samples = np.nan_to_num(profile.device_samples).astype(np.float64)
     return RunTimes(
         attribution,
-        ranks,
-        self_ns,
-        attribution.device_ns / device_steps,
-        nodes.cumulative_ns / steps,
-        calls,
-        whole_ns,
-        samples,
-        typical_ns,
-        error_ns,
-        raw_whole_ns,
-        typical_whole_ns,
+        clock_of(loop, per_step, float(gap_overhead_ns @ counted) / loop.ranks),
+        loop.ranks,
+        self_ns=loop.self_ns * counted / steps,
+        cumulative_ns=nodes.cumulative_ns / recorded,
+        calls=loop.calls * ~attribution.on_side_thread / steps,
+        page_faults=loop.page_faults * counted / steps,
+        waits=_waits(profile),
+        device_ns=loop.device_ns / device_steps,
+        device_samples=device_samples,
+        samples=samples * counted,
+        typical_ns=typical_ns * counted,
+        error_ns=error_ns * counted,
     )
 
 
@@ -115,14 +100,46 @@ def _recorded_steps(profile: Profile) -> int | None:
     return run.steps if run.recorded_steps is None else run.recorded_steps
 
 
-def _whole(profile: Profile, per_step: bool) -> tuple[float, float]:
-    """The mean step and a quick one, or the run's length twice; 0 if it is unknown."""
-    steps, run = profile.steps, profile.run
-    timed = ~np.isnan(steps.wall_ns)
-    if not per_step or not timed.any():
-        whole = (run.wall_ns or run.totals.get("self_ns", 0)) / ((per_step and run.steps) or 1)
-        return whole, whole
-    for narrower in (steps.warmup == 0, ~np.isnan(steps.forward_ns)):  # as the nodes are
-        timed = timed & narrower if (timed & narrower).any() else timed
-    wall, count = steps.wall_ns[timed], steps.count[timed]
-    return float(wall.sum() / count.sum()), float(np.quantile(wall / count, QUICK))
+def _in_steps(loop: Loop, raw: Profile, samples: Measures) -> tuple[Measures, Measures]:
+    """Each node's typical time inside a step, and its standard error."""
+    attribution, nodes, steps = loop.attribution.whole, raw.nodes, loop.steps or 1
+    typical, error = quick_step(samples, (attribution.profile.step_samples > 0).sum(axis=0))
+
+    # A call that is made in few steps, as at each epoch, may have missed the sample. Its count is
+    # exact, so it is taken at its mean, and each call is assumed to vary by as much as it takes.
+    calls = nodes.steady_calls / loop.ranks
+    rare = (calls >= FEWEST_STEPS) & (calls < _RARE * steps)
+    typical[rare] = nodes.steady_self_ns[rare] / steps
+    error[rare] = typical[rare] / np.sqrt(calls[rare])
+
+    # Workers deliver in bursts, so a quick step has no wait however slow they are.
+    waits = (nodes.phase == Phase.DATA) & (not attribution.in_main.all())
+    typical[waits] = samples[:, waits].mean(axis=0)
+    error[waits] = samples[:, waits].std(axis=0, ddof=1) / np.sqrt(len(samples))
+    return typical, error
+
+
+def _in_gaps(loop: Loop, mean_ns: Measures) -> tuple[Measures, Measures]:
+    """The same between steps. Only the gaps' lengths are kept, so all nodes vary as those do."""
+    steps = loop.attribution.whole.profile.steps
+    gaps = np.nan_to_num(steps.between_ns / steps.count)[loop.entries]
+    long = gaps[gaps > gaps.sum() / max(len(gaps), 1) / 4]  # such as the ones that evaluate
+    if len(long) < FEWEST_STEPS:
+        return mean_ns, mean_ns
+    margin = np.sqrt(QUICK * (1 - QUICK) / len(long))
+    low, quick, high = np.quantile(long, [max(QUICK - margin, 0), QUICK, QUICK + margin])
+    # A run may have ended just before one more of them.
+    uncounted = (1 - len(long) / len(gaps)) / (2 * len(long))
+    typical = mean_ns * quick / long.mean()
+    return typical, typical * np.hypot((high - low) / 2 / quick, uncounted)
+
+
+def _waits(profile: Profile) -> Mask:
+    """With their callers, which hold the wait in the steps that device time does not cover."""
+    named = [
+        frame.kind == Kind.RUNTIME and any(word in frame.name for word in WAITING_RUNTIME_CALLS)
+        for frame in profile.frames
+    ]
+    waits = np.array(named, bool)[profile.nodes.frame]
+    waits[profile.nodes.parent[waits]] = True
+    return np.asarray(waits)

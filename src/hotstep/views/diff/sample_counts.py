@@ -11,8 +11,8 @@ from hotstep.views.analysis.attribution import Attribution
 from hotstep.views.analysis.rows import largest_first, tabulate
 from hotstep.views.analysis.selection import PLACE
 from hotstep.views.diff.aspects import ASPECTS
+from hotstep.views.diff.matching import pair
 from hotstep.views.diff.overall import Overall
-from hotstep.views.diff.paired import pair
 from hotstep.views.diff.run_times import run_times
 from hotstep.views.diff.side import Side, measure
 
@@ -22,7 +22,7 @@ _ASPECT = ASPECTS["functions"]
 
 def count_changes(before: Sequence[Profile], after: Sequence[Profile]) -> Table:
     old, new = _side(before), _side(after)
-    rows = pair(old, new, _ASPECT)
+    rows = pair(old, new, _ASPECT.match)
     change, unmeasured = rows.change("mean_ns"), np.full(len(rows.labels), np.nan)
     old_samples, new_samples = rows.where_present("mean_ns")
     measures = {
@@ -36,10 +36,10 @@ def count_changes(before: Sequence[Profile], after: Sequence[Profile]) -> Table:
     labels = [label | {"verdict": word} for label, word in zip(rows.labels, verdicts, strict=True)]
     table = tabulate("diff", _ASPECT.keys, labels, measures, largest_first(np.abs(change)))
     table.columns += [Column("verdict"), Column("moved_from", "path", "moved from")]
-    totals = (f"{side.whole_ns.mean():,.0f}" for side in (old, new))
+    totals = (f"{np.nansum(side.rows.mean_ns.mean(axis=0)):,.0f}" for side in (old, new))
     table.lead = [f"The samples went from {' to '.join(totals)}."]
     table.notes = ["These are counts of samples: they compare only at the same sampling rate."]
-    table.beside["overall"] = vars(Overall(before_repeats=old.repeats, after_repeats=new.repeats))
+    table.beside["overall"] = vars(Overall(before_repeats=len(before), after_repeats=len(after)))
     return table
 
 
@@ -49,5 +49,5 @@ def _side(profiles: Sequence[Profile]) -> Side:
         replace(profile, nodes=replace(profile.nodes, self_ns=profile.nodes.stack_samples))
         for profile in profiles
     )
-    runs = [run_times(Attribution(profile), per_step=False, on_device=False) for profile in counted]
+    runs = [run_times(Attribution(profile), per_step=False) for profile in counted]
     return measure(runs, _ASPECT.group)

@@ -11,11 +11,14 @@ _UNCHANGED_ROWS = 5
 _WHY = Column("why", "prose")
 _CHANGE = Column("change", "ns")
 _DEVICE = Column("device", "ns", "on device")
+_ON_HOST = Column("host", "ns", "on host")
 _TIMES = ("before_ns", "after_ns", _CHANGE.key, _DEVICE.key, "verdict")
+_DEVICE_TIMES = ("before_device_ns", "after_device_ns", _CHANGE.key, _ON_HOST.key, "verdict")
 
 
 def screen(table: Table, keys: list[Column], limit: int | None) -> Table:
     named = [key.key for key in keys if key.key not in ("file", "line", "class", "kind")]
+    named = named or [keys[0].key]
     has_place = any(key.key == "file" for key in keys)
     if "source" in named and any(row["source"] for row in table.rows):
         named = ["source"]
@@ -28,18 +31,23 @@ def screen(table: Table, keys: list[Column], limit: int | None) -> Table:
             notes.append(
                 f"Rows that are the same and not shown: {len(hidden):,}; --limit N shows them."
             )
-    rows = [row | _in_words(row) for row in rows]
-    whole = replace(table, columns=[*table.columns, _CHANGE, _DEVICE, _WHY], rows=rows)
-    shown = [*named, "process", *_TIMES, *[PLACE.key] * has_place, _WHY.key]
+    has_device = any(column.key == "after_device_ns" for column in table.columns)
+    device_first = has_device and table.beside["overall"]["bound"] == "device"
+    rows = [row | _in_words(row, device_first) for row in rows]
+    whole = replace(table, columns=[*table.columns, _CHANGE, _DEVICE, _ON_HOST, _WHY], rows=rows)
+    shown = [*named, "process", *(_DEVICE_TIMES if device_first else _TIMES)]
+    shown += [PLACE.key, _WHY.key] if has_place else [_WHY.key]
     narrowed = for_screen(whole, shown, limit=limit)
     narrowed.notes += notes
     return narrowed
 
 
-def _in_words(row: Row) -> Row:
+def _in_words(row: Row, device_first: bool) -> Row:
     words = {_CHANGE.key: _signed(row["change_ns"]), _WHY.key: _why(row)}
     if "after_device_ns" in row:
         words[_DEVICE.key] = _signed((row["after_device_ns"] or 0) - (row["before_device_ns"] or 0))
+    if device_first:
+        words |= {_ON_HOST.key: words[_CHANGE.key], _CHANGE.key: words[_DEVICE.key]}
     if "source" in row:
         words["source"] = row["source"] or row["function"]
     return words
@@ -50,7 +58,7 @@ def _signed(ns: int | None) -> str | None:
 
 
 def _why(row: Row) -> str | None:
-    parts = [row["cause"]] if row["cause"] else []
+    parts = [said] if (said := row["cause"] or row["inputs"]) else []
     old, new = row["before_calls"], row["after_calls"]
     if None not in (old, new) and old != new and row["verdict"] != "same":
         parts.append(f"{old:,} to {new:,} calls ({_signed(row['from_calls_ns'])})")

@@ -23,13 +23,17 @@ class Measured:
 
     mean_ns: Measures
     backward_ns: Measures  # the part of mean_ns
-    device_ns: Measures
+    waiting_ns: Measures  # the part that waits for the device
     total_ns: Measures  # with callees; only to recognise a function by
     calls: Measures
+    page_faults: Measures
     typical_ns: Measures  # as in RunTimes
     typical_backward_ns: Measures
     error_ns: Measures
     lagging_ns: Measures  # what slow steps add to a quick one on average, without the very slowest
+    device_ns: Measures
+    device_backward_ns: Measures
+    device_error_ns: Measures  # from its spread over the steps that it covers
 
     def pick(self, rows: Indices) -> "Measured":
         """These rows, with NONE giving one that took no time."""
@@ -45,15 +49,9 @@ class Measured:
 class Side:
     labels: list[Row]
     rows: Measured
-    whole_ns: Measures  # for each repeat, as in RunTimes
-    raw_whole_ns: Measures
-    typical_whole_ns: Measures
-    ranks: int  # how many are summed in each row
+    first: RunTimes  # the repeat that stands for them all in what is exact
+    grouping: Grouping  # of its nodes
     neighbours: list[set[str]]  # for each row, the functions that call it or that it calls
-
-    @property
-    def repeats(self) -> int:
-        return len(self.whole_ns)
 
 
 def measure(repeats: Sequence[RunTimes], group: Callable[[Attribution], Grouping]) -> Side:
@@ -67,45 +65,43 @@ def measure(repeats: Sequence[RunTimes], group: Callable[[Attribution], Grouping
                 labels.append(label)
         place = np.array([*(places[_identity(label)] for label in grouping.labels), NONE], np.int32)
         groupings.append(replace(grouping, row=place[grouping.row], labels=labels))
-    measures = np.array(list(map(_measure_run, repeats, groupings)), np.float64)
-    return Side(
-        labels,
-        Measured(*measures.swapaxes(0, 1)),
-        whole_ns=np.array([run.whole_ns for run in repeats]),
-        raw_whole_ns=np.array([run.raw_whole_ns for run in repeats]),
-        typical_whole_ns=np.array([run.typical_whole_ns for run in repeats]),
-        ranks=repeats[0].ranks,
-        neighbours=_neighbours(repeats[0].attribution, groupings[0]),
-    )
+    runs = list(map(_measure_run, repeats, groupings))
+    rows = Measured(**{name: np.array([run[name] for run in runs]) for name in runs[0]})
+    neighbours = _neighbours(repeats[0].attribution, groupings[0])
+    return Side(labels, rows, repeats[0], groupings[0], neighbours)
 
 
 def _identity(label: Row) -> tuple[Any, ...]:
     return tuple((key, value) for key, value in label.items() if value is not None)
 
 
-def _measure_run(run: RunTimes, rows: Grouping) -> list[Measures]:
-    """In the order of Measured's fields."""
-    attribution = run.attribution
-    has_backward = attribution.in_backward.any() and not attribution.profile.flat
-    mean_ns = rows.sum(run.self_ns)
+def _measure_run(run: RunTimes, rows: Grouping) -> dict[str, Measures]:
+    in_backward = run.attribution.in_backward
+    unmeasured = device_error_ns = np.full(len(rows), np.nan)
+    has_backward = in_backward.any() and not run.attribution.profile.flat
     typical_ns, error_ns = rows.sum(run.typical_ns), np.sqrt(rows.sum(run.error_ns**2))
     lagging_ns = np.zeros(len(rows))
     if len(run.samples) >= _STEPS_FOR_A_TAIL:
         steps = np.sort([rows.sum(step) for step in run.samples], axis=0)
         lagging_ns = np.fmax(steps[:-_ONE_OFFS].mean(axis=0) - typical_ns, 0)
-    return [
-        mean_ns,
-        rows.sum(run.self_ns, attribution.in_backward)
-        if has_backward
-        else np.full(len(rows), np.nan),
-        rows.sum(run.device_ns),
-        rows.count(run.cumulative_ns),
-        rows.count(run.calls),
-        typical_ns,
-        rows.sum(run.typical_ns, attribution.in_backward),
-        error_ns,
-        np.where(np.isnan(error_ns), 0, lagging_ns),
-    ]
+    if len(run.device_samples):
+        steps = np.array([rows.sum(step) for step in run.device_samples])
+        device_error_ns = steps.std(axis=0, ddof=1) / np.sqrt(len(steps))
+    return {
+        "mean_ns": rows.sum(run.self_ns),
+        "backward_ns": rows.sum(run.self_ns, in_backward) if has_backward else unmeasured,
+        "waiting_ns": rows.sum(run.self_ns, run.waits),
+        "total_ns": rows.count(run.cumulative_ns),
+        "calls": rows.count(run.calls),
+        "page_faults": rows.sum(run.page_faults),
+        "typical_ns": typical_ns,
+        "typical_backward_ns": rows.sum(run.typical_ns, in_backward),
+        "error_ns": error_ns,
+        "lagging_ns": np.where(np.isnan(error_ns), 0, lagging_ns),
+        "device_ns": rows.sum(run.device_ns),
+        "device_backward_ns": rows.sum(run.device_ns, in_backward) if has_backward else unmeasured,
+        "device_error_ns": device_error_ns,
+    }
 
 
 def _neighbours(attribution: Attribution, rows: Grouping) -> list[set[str]]:

@@ -1,0 +1,80 @@
+"""What changed in the tensors that a row's operators were given. That has no noise."""
+
+from collections import defaultdict
+from collections.abc import Callable
+
+import numpy as np
+
+from hotstep.model.inputs import Signature
+from hotstep.model.nodes import NONE
+from hotstep.views.diff.matching import Paired
+from hotstep.views.diff.side import Side
+
+_LEAST_SHARE = 0.2  # of the time in the row's most expensive operator
+
+# By operator, the time that it took on each signature.
+_Uses = dict[str, list[tuple[float, Signature]]]
+
+
+def changed_inputs(rows: Paired) -> list[str | None]:
+    """For each row, such as "float32 to bfloat16"; None if nothing is known to have changed."""
+    old, new = _uses(rows.before), _uses(rows.after)
+    return [
+        _describe(old[was], new[now]) if was in old and now in new else None
+        for was, now in zip(rows.olds.tolist(), rows.news.tolist(), strict=True)
+    ]
+
+
+def _uses(side: Side) -> dict[int, _Uses]:
+    run, profile = side.first, side.first.attribution.profile
+    entries = profile.signatures
+    if not len(entries):
+        return {}
+    total_ns = profile.nodes.subtree_sums(np.nan_to_num(run.self_ns) + np.nan_to_num(run.device_ns))
+    shares = entries.calls / np.fmax(profile.nodes.calls[entries.node], 1)
+    uses: dict[int, _Uses] = defaultdict(lambda: defaultdict(list))
+    for node, which, share in zip(entries.node, entries.signature, shares, strict=True):
+        if (row := int(side.grouping.row[node])) != NONE and (ns := total_ns[node] * share) > 0:
+            uses[row][profile.frame_of(node).name].append((ns, entries.table[which]))
+    return uses
+
+
+def _describe(old: _Uses, new: _Uses) -> str | None:
+    times = {name: sum(ns for ns, _ in old[name] + new[name]) for name in old if name in new}
+    least_ns = _LEAST_SHARE * max(times.values(), default=0)
+    names = [name for name in sorted(times, key=times.__getitem__) if times[name] >= least_ns]
+    for trait in (_types, _layouts, _shapes):
+        for name in reversed(names):
+            before, after = _by_trait(old[name], trait), _by_trait(new[name], trait)
+            gone, come = (
+                [t for t in a if t not in b] for a, b in ((before, after), (after, before))
+            )
+            if not (before and after and (gone or come)):
+                continue
+            for was, now in zip((gone or before)[0], (come or after)[0], strict=False):
+                if was and now and was != now:
+                    return f"{was} to {now}"
+    return None
+
+
+def _by_trait(
+    uses: list[tuple[float, Signature]], trait: Callable[[Signature], tuple[str, ...]]
+) -> list[tuple[str, ...]]:
+    """The most expensive first."""
+    times: dict[tuple[str, ...], float] = defaultdict(float)
+    for ns, signature in uses:
+        times[trait(signature)] += ns
+    return sorted(times, key=times.__getitem__, reverse=True)
+
+
+def _types(signature: Signature) -> tuple[str, ...]:
+    return (signature.dtype,)
+
+
+def _layouts(signature: Signature) -> tuple[str, ...]:
+    return tuple(operand.layout for operand in signature.operands)
+
+
+def _shapes(signature: Signature) -> tuple[str, ...]:
+    """A shape that varies is only known for the calls that were looked at."""
+    return tuple(str(o.shape) if o.shape == o.smallest else "" for o in signature.operands)
