@@ -1,0 +1,1 @@
+"""`hotstep tune`. This file imports nothing, since every trial loads it before the script."""
