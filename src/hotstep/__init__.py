@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from hotstep.api.result import Profile as Profile
     from hotstep.api.stack import stack as stack
     from hotstep.api.table import Table as Table
+    from hotstep.api.tuning import tune as tune
     from hotstep.notebook import load_ipython_extension as load_ipython_extension
 
 # Public names that are slow to import, by the module that defines them.
@@ -30,6 +31,7 @@ _LOADED_ON_USE = {
     "load_ipython_extension": "hotstep.notebook",
     "profile": "hotstep.api.recording",
     "stack": "hotstep.api.stack",
+    "tune": "hotstep.api.tuning",
 }
 
 

@@ -29,6 +29,8 @@ CHECKPOINT_UNPACK = "unpack_hook"
 
 # Optimizers and loaders
 
+OPTIMIZER_MODULE = "torch.optim.optimizer"
+
 OPTIMIZER_STEP = "Optimizer.step#"
 OPTIMIZER_ZERO_GRAD = "Optimizer.zero_grad#"
 LOADER_NEXT = "enumerate(DataLoader)#"
@@ -42,6 +44,14 @@ STACK_MODULE_PREFIX = "nn.Module: "
 MODULE_ENTRY_FUNCTIONS = ("forward", "_call_impl", "_wrapped_call_impl")
 
 # Operators
+
+# The operators that autocast lowers, as patterns for their names. The first that matches counts.
+AUTOCAST_FAMILIES = {
+    "attention": r"attention",
+    "recurrent": r"rnn|lstm|gru",
+    "convolution": r"conv(olution|_|\dd)",
+    "product": r"::(mm|bmm|addmm|baddbmm|matmul|linear|mkldnn_linear\w*)$",
+}
 
 
 def _aten(names: str, pattern: str = "{}") -> frozenset[str]:
@@ -190,6 +200,8 @@ TRITON_KERNEL_PREFIX = "triton_"
 
 # Collectives
 
+PROCESS_GROUP_MODULE = "torch.distributed.distributed_c10d"
+
 COMMUNICATION_KERNEL = "(?i)[nr]ccl"  # a pattern
 GLOO_LABEL, NCCL_LABEL = "gloo:", "nccl:"
 COLLECTIVE_OPERATORS = ("c10d::", "_c10d_functional::", "c10d_functional::", "record_param_comms")
@@ -200,6 +212,8 @@ WORK_WAIT = r"<.*(_distributed_c10d\b|\bwait\b.*(pybind11|PyCapsule)|method wait
 DDP_WAIT = r"broadcast_coalesced|_rebuild_buckets|_sync_module|_verify_param"
 
 # torch.compile and TorchScript
+
+COMPILER_COUNTERS_MODULE = "torch._dynamo.utils"
 
 CONVERT_FRAME_FILE = "torch/_dynamo/convert_frame.py"
 COMPILING_LABELS = ("(dynamo_timed)", "compile_inner")  # parts of their names

@@ -1,4 +1,4 @@
-"""Helpers that are copied into launchers, so each imports what it needs and only `Any` is shared."""
+"""Helpers that are copied into launchers. Each imports what it needs, apart from `Any`."""
 
 from typing import Any
 

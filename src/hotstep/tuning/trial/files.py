@@ -119,7 +119,7 @@ class Redirection:
         self, at: int, keyword: str, use: str | None, original: Any, /, *args: Any, **kwargs: Any
     ) -> Any:
         use = use or _use_of(args[at + 1] if len(args) > at + 1 else kwargs.get("mode", "r"))
-        given = args[at] if len(args) > at else kwargs.get(keyword)
+        given: Any = args[at] if len(args) > at else kwargs.get(keyword)
         path = self.path(given, use, kwargs.get("dir_fd"))
         if len(args) > at:
             args = (*args[:at], path, *args[at + 1 :])
@@ -127,7 +127,7 @@ class Redirection:
             kwargs[keyword] = path
         result = original(*args, **kwargs)
         if isinstance(result, io.IOBase) and getattr(result, "name", None) == path != given:
-            raw = getattr(result, "buffer", result)
+            raw: Any = getattr(result, "buffer", result)
             getattr(raw, "raw", raw).name = os.fspath(given)
         return result
 

@@ -29,12 +29,14 @@ def main(folder: str) -> None:
         orders.write(folder, orders.REPORT, report)
         os._exit(0)  # at once, so that no `finally` saves a model of ten steps
 
-    watcher = Watcher(asked, finish)
-    atexit.register(watcher.script_ended)  # registered first, it runs after the script's threads
     sys.argv[:] = [asked.launcher_path, *asked.arguments]
+    launcher: dict[str, Any] = {"__name__": "launcher", "__file__": asked.launcher_path}
+    exec(compile(asked.launcher, "<launcher>", "exec", dont_inherit=True), launcher)
+    launcher["after_import"]("torch", launcher["apply_changes"])
+    watcher = Watcher(asked, finish)  # later, so that its hooks lie outside the changes'
+    atexit.register(watcher.script_ended)  # registered first, it runs after the script's threads
     try:
-        code = compile(asked.launcher, "<launcher>", "exec", dont_inherit=True)
-        exec(code, {"__name__": "__main__", "__file__": asked.launcher_path})
+        launcher["run_script"]()
     except BaseException as error:
         if not isinstance(error, SystemExit) or error.code:
             traceback.print_exc()

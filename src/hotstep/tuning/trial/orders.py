@@ -16,8 +16,8 @@ RESEED = "reseed"
 
 @dataclass
 class Orders:
-    cwd: str
-    arguments: list[str]
+    cwd: str = ""
+    arguments: list[str] = field(default_factory=list)
     launcher: str = ""  # the source to run; without it, `arguments` are hotstep's own
     launcher_path: str = ""
     writable: list[str] = field(default_factory=list)  # folders that are written in earnest

@@ -97,7 +97,9 @@ class Scout:
         if os.environ.get("OMP_NUM_THREADS"):  # the user has said how much of the machine is theirs
             facts.cores = facts.threads
         facts.fast_types = _fast_types(torch, facts.device)
-        facts.optimizers = [_describe_optimizer(torch, o) for o in self.optimizers if o.param_groups]
+        facts.optimizers = [
+            _describe_optimizer(torch, o) for o in self.optimizers if o.param_groups
+        ]
         facts.loaders = [_describe_loader(torch, *entry) for entry in self._loaders.values()]
         weights = [weight for model in self._models.values() for weight in model.parameters()]
         facts.denormals |= _has_denormals(tensors_in([weights, [w.grad for w in weights]]))

@@ -47,7 +47,7 @@ class Watcher:
         self._inputs: list[Any] = []
         self._disturbed: set[int] = set()
         self._trains = False
-        hotstep.step = lambda samples=None: self._reached("mark", None)  # type: ignore[assignment]
+        hotstep.step = lambda samples=None: self._reached("mark", None)
         after_import("torch", self._install)
 
     def script_ended(self) -> None:
@@ -70,7 +70,7 @@ class Watcher:
         if self._scout or self._rule in ("mark", "module") or self._asked.disturbance:
             around_models(self._call_model)
         sys.modules[torch_names.OPTIMIZER_MODULE].register_optimizer_step_post_hook(
-            torch_eager(lambda optimizer, *_: self._reached("optimizer", optimizer))
+            _eager(lambda optimizer, *_: self._reached("optimizer", optimizer))
         )
         backward = torch.autograd.backward
 
@@ -192,13 +192,13 @@ class Watcher:
             inputs += boundary.inputs
             if boundary.source == source:
                 compiled = boundary.compilations != compilations
-                samples = (results.numbers(part[:_MOST_SAMPLES]) for part in (values, inputs))
-                steps.append(Step(*next(durations), compiled, *samples, boundary.random))
+                values, inputs = (results.numbers(x[:_MOST_SAMPLES]) for x in (values, inputs))
+                steps.append(Step(*next(durations), compiled, values, inputs, boundary.random))
                 values, inputs, compilations = [], [], boundary.compilations
         return steps
 
 
-def torch_eager(hook: Callable[..., None]) -> Callable[..., None]:
+def _eager(hook: Callable[..., None]) -> Callable[..., None]:
     """Keeps a compiled optimizer step from tracing the hook, without importing the compiler."""
 
     def call(*args: Any) -> None:

@@ -1,0 +1,76 @@
+"""`hotstep tune`: tries speed-ups on an unchanged script."""
+
+import argparse
+import os
+import signal
+import textwrap
+
+from hotstep.api.tuning import BUDGET_S, tune
+from hotstep.atomic import check_writable, write_atomically
+from hotstep.cli.output import add_format_argument, print_table
+from hotstep.errors import HotstepError
+from hotstep.tuning.changes import CHANGES
+
+EXAMPLES = """\
+examples:
+  hotstep tune train.py --epochs 1           writes train_tuned.py
+  python train_tuned.py --epochs 90          the script, with the changes that were kept
+  hotstep tune --exact --skip compile -m my.train
+
+changes:
+"""
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    names = ", ".join(sorted(change.name for change in CHANGES))
+    parser.usage = "hotstep tune [options] (SCRIPT | -m MODULE) [ARG ...]"
+    parser.epilog = EXAMPLES + textwrap.indent(textwrap.fill(names, break_on_hyphens=False), "  ")
+    parser.allow_abbrev = False
+    add = parser.add_argument
+    add("-o", "--output", metavar="FILE.py", help="the launcher (default: NAME_tuned.py, if new)")
+    add(
+        "--budget",
+        metavar="SECONDS",
+        type=float,
+        default=BUDGET_S,
+        help="stop after this long, even if the answer is not clear (default: %(default)g)",
+    )
+    add("--exact", action="store_true", help="leave out changes that lower the precision")
+    add(
+        "--only", action="append", default=[], metavar="CHANGE,...", help="try these, and no others"
+    )
+    add("--skip", action="append", default=[], metavar="CHANGE,...", help="do not try these")
+    add("--result", metavar="FILE.json", help="keep the result, for `hotstep report --tune`")
+    add_format_argument(parser)
+    add("-m", dest="is_module", action="store_true", help="run a module, as `python -m` does")
+    add("program", nargs=argparse.REMAINDER, metavar="SCRIPT", help="with its own arguments")
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    words = arguments.program[1:] if arguments.program[:1] == ["--"] else arguments.program
+    if not words:
+        raise HotstepError("there is nothing to tune; name a script, as in `hotstep tune train.py`")
+    if arguments.result:
+        check_writable(arguments.result)
+        taken = [os.path.realpath(path) for path in (words[0], arguments.output) if path]
+        if os.path.realpath(arguments.result) in taken:
+            raise HotstepError(
+                f"{arguments.result}: the result would replace a script; choose another path"
+            )
+    try:
+        table = tune(
+            words[0],
+            words[1:],
+            module=arguments.is_module,
+            output=arguments.output,
+            budget=arguments.budget,
+            exact=arguments.exact,
+            only=arguments.only,
+            skip=arguments.skip,
+        )
+    except KeyboardInterrupt:  # before the first run ended, so there is nothing to show
+        return 128 + signal.SIGINT
+    if arguments.result:
+        write_atomically(arguments.result, table.to_json().encode())
+    print_table(table, arguments.format)
+    return 0

@@ -1,0 +1,160 @@
+"""The trials of one search: their runs by set of changes, and the budget that they spend."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import replace
+
+from hotstep.errors import HotstepError
+from hotstep.model.units import counted, duration
+from hotstep.tuning import evidence, numerics, speed
+from hotstep.tuning.changes.change import CLASSES
+from hotstep.tuning.evidence import Evidence
+from hotstep.tuning.launcher import Choice, Program
+from hotstep.tuning.runner import Outcome, Runner
+from hotstep.tuning.trial.orders import Orders, Report
+
+Mix = frozenset[Choice]
+BASELINE: Mix = frozenset()
+
+_LOOP_SHARE = 1 / 150  # of the budget, that a trial spends in the loop
+_LEAST_LOOP_SECONDS, _LEAST_SCOUT_SECONDS = 0.25, 60
+_MOST_PROFILED_STEPS = 50
+_HUNG_FACTOR, _HUNG_SECONDS = 4, 10
+
+
+class Failed(Exception):
+    """A trial crashed or hung, for the reason given."""
+
+
+class OutOfTime(Exception):
+    pass
+
+
+class Trials:
+    def __init__(
+        self,
+        program: Program,
+        runner: Runner,
+        budget: float,
+        say: Callable[[str], None],
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self._program, self._runner, self._budget, self.say = program, runner, budget, say
+        self._clock, self._began = clock, clock()
+        self.runs: dict[Mix, list[Report]] = {}
+        self.count = 0
+        self.reserve = 0.0  # seconds that the search leaves for the confirmation
+        self._costs: dict[Mix, float] = {}
+        self._disturbed: dict[float | str, Report | None] = {}
+
+    @property
+    def spent(self) -> float:
+        return self._clock() - self._began
+
+    @property
+    def left(self) -> float:
+        return self._budget - self.spent - self.reserve
+
+    def scout(self) -> None:
+        """The first run, which settles what a step is and how many a trial takes."""
+        target, limit = self._program.target, max(self._budget, _LEAST_SCOUT_SECONDS)
+        asked = Orders(seconds=max(self._budget * _LOOP_SHARE, _LEAST_LOOP_SECONDS))
+        outcome = self._start(BASELINE, asked, limit)
+        self.first = report = outcome.report
+        if outcome.timed_out:
+            raise HotstepError(
+                f"{target}: it did not get through a few steps in {limit:.0f} s; raise --budget,"
+                " or give it arguments that shorten its set-up"
+            )
+        if report.error:
+            remedy = "make it run under plain `python` first"
+            if "ermission" in report.error or "readonly" in report.error:
+                remedy += ", and let native code write only to new files under the working folder"
+            raise HotstepError(f"{target}: it fails with no change made ({report.error}); {remedy}")
+        if not speed.loop_steps([report]):
+            raise HotstepError(
+                f"{target}: it has no steps after warm-up; let it run for more, or end each with"
+                " hotstep.step()"
+            )
+        self._asked = Orders(rule=report.rule, source=report.source, steps=len(report.steps))
+        self.runs[BASELINE], self._costs[BASELINE] = [report], outcome.seconds
+        self.step_seconds = speed.step_seconds([report])[0]
+        each = duration(self.step_seconds * 1e9)
+        self.say(f"a step takes {each}; each trial runs {counted(len(report.steps), 'step')}")
+
+    def gather_evidence(self) -> Evidence:
+        steps = min(max(self._asked.steps // 2, 3), _MOST_PROFILED_STEPS)
+        self.say(f"profiling {counted(steps, 'step')}")
+        self.count += 1
+        # The first recording on a machine builds the collector.
+        profile = self._runner.profile(steps, max(self._budget / 3, 2 * self.cost(BASELINE)))
+        facts = self.first.facts
+        return evidence.from_profile(facts, profile) if profile else Evidence(facts)
+
+    def cost(self, mix: Mix, steps: int | None = None) -> float:
+        """The seconds that a run is expected to take."""
+        more = (steps or self._asked.steps) - self._asked.steps
+        return self._costs.get(mix, self._costs[BASELINE]) + more * self.step_seconds
+
+    @property
+    def steps(self) -> int:
+        return self._asked.steps
+
+    def run(self, mix: Mix) -> Report:
+        """One more run of the search."""
+        report = self.fresh(mix, self.steps)
+        self.runs.setdefault(mix, []).append(report)
+        return report
+
+    def fresh(self, mix: Mix, steps: int) -> Report:
+        """A run that the search does not keep. Raises Failed or OutOfTime."""
+        if self.cost(mix, steps) > self.left:
+            raise OutOfTime
+        limit = _HUNG_FACTOR * max(self.cost(mix, steps), self.cost(BASELINE, steps))
+        compiles = any(choice.change.compiles for choice in mix) and mix not in self._costs
+        limit = self.left if compiles else limit + _HUNG_SECONDS
+        outcome = self._start(mix, replace(self._asked, steps=steps), limit)
+        report = outcome.report
+        if outcome.timed_out and compiles:
+            raise OutOfTime
+        if report.error:
+            raise Failed(report.error)
+        if not report.steps or (mix and len(report.steps) < self.steps // 2):
+            raise Failed(f"the script ended after {counted(len(report.steps), 'step')}")
+        if not speed.loop_steps([report, *self.runs[BASELINE]]):
+            raise Failed("it compiles again in every step of a trial")
+        if steps == self.steps:
+            # What has been compiled once comes from the cache the next time.
+            warm = 2 * self.cost(BASELINE) + _HUNG_SECONDS if compiles else math.inf
+            self._costs[mix] = min(outcome.seconds, warm)
+        return report
+
+    def compare(self, before: Mix, after: Mix) -> speed.Speedup:
+        others = (runs for mix, runs in self.runs.items() if mix not in (before, after))
+        return speed.compare(self.runs[before], self.runs[after], others)
+
+    def judge(self, mix: Mix, report: Report, longer: Report | None = None) -> numerics.Agreement:
+        """Over the search's steps. Beyond them, only NaN counts, against the `longer` baseline."""
+        if longer and (objection := numerics.not_finite(longer, report)):
+            return numerics.Agreement(None, None, objection=objection)
+        changes = [choice.change for choice in mix]
+        allowed = max((change.numerics for change in changes), key=CLASSES.index)
+        moves_random = any(change.moves_random for change in changes)
+        return numerics.judge(self.runs[BASELINE], report, allowed, moves_random, self._disturb)
+
+    def _disturb(self, disturbance: float | str) -> Report | None:
+        if disturbance not in self._disturbed:
+            if self.cost(BASELINE) > self.left + self.reserve:
+                raise OutOfTime
+            self.say("disturbing the baseline, to see how far its own results move")
+            limit = _HUNG_FACTOR * self.cost(BASELINE) + _HUNG_SECONDS
+            report = self._start(
+                BASELINE, replace(self._asked, disturbance=disturbance), limit
+            ).report
+            self._disturbed[disturbance] = report if report.steps else None
+        return self._disturbed[disturbance]
+
+    def _start(self, mix: Mix, asked: Orders, limit: float) -> Outcome:
+        self.count += 1
+        return self._runner.trial(list(mix), asked, limit)
