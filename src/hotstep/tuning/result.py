@@ -12,7 +12,7 @@ from hotstep.model.table import Column, Row, Table
 from hotstep.model.tunable import CHANGES_FOR
 from hotstep.model.units import counted, duration, size
 from hotstep.tuning import numerics, speed
-from hotstep.tuning.changes.change import IDENTICAL, LOWER_PRECISION
+from hotstep.tuning.changes.change import CLASSES, IDENTICAL, LOWER_PRECISION, ROUNDING
 from hotstep.tuning.search import KEPT, NOT_TRIED, VERDICTS, Attempt, Search
 from hotstep.tuning.trial.orders import Report
 from hotstep.tuning.trials import BASELINE, Trials
@@ -44,7 +44,7 @@ _STEP_ENDS = {
 
 def build(search: Search, trials: Trials, script: str, output: str, notes: list[str]) -> Table:
     proof, evidence = search.proof, search.evidence
-    rows = [_row(attempt, trials) for attempt in _in_order(search)]
+    rows = [_row(attempt, search, trials) for attempt in _in_order(search)]
     before, after = (proof.before, proof.after) if proof else (trials.runs[BASELINE][:1],) * 2
     seconds = speed.step_seconds([*before, *after])
     step_ns = round(fmean(seconds[: len(before)]) * 1e9)
@@ -113,13 +113,14 @@ def _in_order(search: Search) -> list[Attempt]:
     return [*search.kept, *sorted(rest, key=lambda attempt: VERDICTS.index(attempt.verdict))]
 
 
-def _row(attempt: Attempt, trials: Trials) -> Row:
+def _row(attempt: Attempt, search: Search, trials: Trials) -> Row:
     found, agreement, choice = attempt.speedup, attempt.agreement, attempt.choice
-    sites = trials.first.facts.sites
-    file, line = (sites.get(choice.option.site) or sites.get("torch") if choice else None) or (
-        None,
-        None,
-    )
+    if search.proof and search.kept == [attempt]:
+        found = search.proof.speedup
+    if choice and agreement and not agreement.objection:
+        agreement = attempt.agreements_alone.get(choice, agreement)
+    sites = trials.first.facts.sites if choice else {}
+    file, line = sites.get(choice.option.site if choice else "", sites.get("torch", (None, None)))
     row: Row = dict.fromkeys(column.key for column in COLUMNS)
     row |= {"change": attempt.change.name, "verdict": attempt.verdict}
     row |= {"reason": attempt.reason or None, "file": file, "line": line}
@@ -130,6 +131,9 @@ def _row(attempt: Attempt, trials: Trials) -> Row:
     if agreement:
         row |= {"numerics": agreement.numerics, "deviation": agreement.deviation}
         row["other_random"] = agreement.other_random
+        if agreement.numerics:  # the rest of a deviation is due to the changes beside it
+            least = max(attempt.change.numerics, ROUNDING, key=CLASSES.index)
+            row["numerics"] = min(agreement.numerics, least, key=CLASSES.index)
     before, after = (
         trials.runs.get(attempt.base),
         choice and trials.runs.get(attempt.base | {choice}),
@@ -176,7 +180,7 @@ def _notes(search: Search, trials: Trials, facts: dict[str, Any]) -> list[str]:
     if search.evidence and search.evidence.shares is None:
         notes.append("No profile could be recorded, so the changes were chosen without one.")
     if len(search.kept) > 1:
-        notes.append("A change's speed-up and memory are on top of the kept changes above it.")
+        notes.append("A row's figures are from the search, on top of the kept changes above it.")
     if search.proof and not search.proof.is_confirmed:
         notes.append("The speed-up is the search's own: no fresh runs confirmed it.")
     if facts["baseline_deviation"]:

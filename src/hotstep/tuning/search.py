@@ -27,8 +27,8 @@ KEPT, NO_GAIN, CHANGES_RESULTS, FAILED, NOT_TRIED = VERDICTS = (
 _LEAST_PROMISE = 0.02
 _WORTH_KEEPING, _WORTH_COMPILING = 1.02, 1.05
 _PLAIN_GAIN = 1.15  # one run that is surely this much faster needs no second
-_MOST_RUNS, _MOST_PAIRS = 4, 6  # of a set in the search, and in the confirmation
-_PRECISE = 1.12  # high over low, at which the confirmation stops
+_MOST_RUNS, _MOST_PAIRS = 4, 5  # of a set in the search, and in the confirmation
+_PRECISE = 1.15  # high over low, at which the confirmation stops
 _LONGER = 3  # times the search's steps, in the confirmation
 
 
@@ -44,7 +44,8 @@ class Attempt:
     choice: Choice | None = None  # that the verdict is of
     speedup: Speedup | None = None
     alone: Speedup | None = None
-    agreement: Agreement | None = None
+    agreement: Agreement | None = None  # of the choice together with `base`
+    agreements_alone: dict[Choice, Agreement] = field(default_factory=dict)
     base: Mix = BASELINE  # that `speedup` is over
 
 
@@ -118,6 +119,7 @@ class Search:
                 since_baseline += 1
                 if agreement := self._first_run(attempt, choice, BASELINE):
                     attempt.choices.append(choice)
+                    attempt.agreements_alone[choice] = agreement
                     found = trials.compare(BASELINE, frozenset([choice]))
                     if not attempt.alone or found.ratio > attempt.alone.ratio:
                         attempt.alone = found

@@ -8,6 +8,8 @@ from hotstep.tuning.evidence import OPTIMIZER, Evidence
 
 def fused_optimizer(names: list[str], mode: str) -> None:
     """Make these optimizers with fused=True or foreach=True."""
+    import functools
+
     import torch
 
     def match_layouts(optimizer: Any) -> None:
@@ -20,6 +22,7 @@ def fused_optimizer(names: list[str], mode: str) -> None:
     def change(optimizer_class: Any) -> None:
         initialise = optimizer_class.__init__
 
+        @functools.wraps(initialise)
         def faster(optimizer: Any, *args: Any, **kwargs: Any) -> None:
             kwargs = {key: kwargs[key] for key in kwargs if key not in ("fused", "foreach")}
             initialise(optimizer, *args, **kwargs, **{mode: True})

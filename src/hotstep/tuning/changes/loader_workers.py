@@ -10,10 +10,13 @@ from hotstep.tuning.evidence import Evidence
 
 def loader_workers(count: int) -> None:
     """Give each DataLoader this many workers. Not a stream: each worker would repeat it."""
+    import functools
+
     import torch
 
     initialise = torch.utils.data.DataLoader.__init__
 
+    @functools.wraps(initialise)
     def with_workers(loader: Any, *args: Any, **kwargs: Any) -> None:
         initialise(loader, *args, **kwargs)
         if not isinstance(loader.dataset, torch.utils.data.IterableDataset):

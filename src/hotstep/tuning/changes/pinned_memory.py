@@ -8,10 +8,13 @@ from hotstep.tuning.evidence import Evidence
 
 def pinned_memory() -> None:
     """Have each DataLoader put its batches in pinned memory, which copies to the device faster."""
+    import functools
+
     import torch
 
     initialise = torch.utils.data.DataLoader.__init__
 
+    @functools.wraps(initialise)
     def pinned(loader: Any, *args: Any, **kwargs: Any) -> None:
         initialise(loader, *args, **kwargs)
         loader.pin_memory = True

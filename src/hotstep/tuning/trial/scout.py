@@ -62,10 +62,12 @@ class Scout:
             self.facts.sites[name] = (os.path.abspath(frame.f_code.co_filename), frame.f_lineno)
 
     def model_called(self, model: Any, result: Any) -> None:
+        torch = sys.modules["torch"]
+        if torch.is_grad_enabled():
+            self.mark_site("trained model")
         if id(model) in self._models:
             return
-        torch, weight = sys.modules["torch"], next(model.parameters())
-        self._models[id(model)] = model
+        self._models[id(model)], weight = model, next(model.parameters())
         self.mark_site("model")
         if not weight.is_cpu:
             self.facts.device = weight.device.type
@@ -91,6 +93,8 @@ class Scout:
         system, user = after.ru_stime - before.ru_stime, after.ru_utime - before.ru_utime
         facts.system = system / max(system + user, 1e-9)
         facts.page_faults_per_second = (after.ru_minflt - before.ru_minflt) / seconds
+        if "trained model" in facts.sites:
+            facts.sites["model"] = facts.sites["trained model"]
         if torch is None:
             return facts
         facts.threads, facts.cores = torch.get_num_threads(), len(os.sched_getaffinity(0))
