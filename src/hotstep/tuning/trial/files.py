@@ -41,7 +41,7 @@ _NATIVE = (
     ("cv2", "imwrite", 0, "filename", REPLACE),
     ("cv2", "imread", 0, "filename", READ),
 )
-_readlink, _lstat, _stat, _getcwd, _scandir = os.readlink, os.lstat, os.stat, os.getcwd, os.scandir
+_readlink, _lstat, _stat, _getcwd, _open = os.readlink, os.lstat, os.stat, os.getcwd, os.open
 
 
 def _use_of(mode: Any) -> str:
@@ -205,9 +205,6 @@ def _is_written(folder: Any, mirror: Mirror) -> bool:
         os.close(descriptor)
 
 
-_open = os.open
-
-
 class _Entry:
     """An os.DirEntry that sees through a stand-in."""
 
@@ -256,7 +253,7 @@ def refuse_other_writes(redirection: Redirection) -> None:
     """Without the kernel's guard, stops what Python opens past the redirection, as FileIO does."""
 
     def audit(event: str, arguments: tuple[Any, ...]) -> None:
-        if event == "open" and arguments[2] & _WRITING_FLAGS and arguments[1] != "x":
+        if event == "open" and arguments[2] & _WRITING_FLAGS:
             path = arguments[0]
             if isinstance(path, int):
                 return

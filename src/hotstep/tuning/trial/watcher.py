@@ -10,7 +10,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-import hotstep
 from hotstep.model import torch_names
 from hotstep.tuning.runtime import after_import, around_models
 from hotstep.tuning.trial import clock, results
@@ -47,7 +46,8 @@ class Watcher:
         self._inputs: list[Any] = []
         self._disturbed: set[int] = set()
         self._trains = False
-        hotstep.step = lambda samples=None: self._reached("mark", None)
+        package: Any = sys.modules["hotstep"]
+        package.step = lambda samples=None: self._reached("mark", None)
         after_import("torch", self._install)
 
     def script_ended(self) -> None:
