@@ -165,3 +165,14 @@ def test_products_have_the_bytes_and_flops_that_tracelens_publishes(trace):
         assert row["bytes"] == product["bytes_a_call"] * calls
         assert row["flops"] == (product["flops_a_call"] - biases) * calls
         assert 0 < row["percent_of_peak"] < 100
+
+
+def test_a_depthwise_convolution_does_as_much_for_each_gradient_as_forward():
+    image, weight = "float32[2,16,8,8]", "float32[16,1,3,3]"
+    rest = "x [1] [1] [1] False [0] 16"
+    drawn = f"""
+        op aten::convolution inputs="{image} {weight} {rest}"
+        op aten::convolution_backward inputs="{image} {image} {weight} {rest} [True,True,False]"
+    """
+    forward, backward = Roofline(Attribution(tree(drawn))).flops[-2:]
+    assert backward == pytest.approx(2 * forward) == 2 * 2 * (2 * 16 * 8 * 8) * 9

@@ -75,6 +75,15 @@ def _convolution_backward(shapes: Shapes, arguments: Arguments) -> float:
     return float(places * (of_input * math.prod(weight) + of_weight * ungrouped_weight))
 
 
+def share_really_done(arguments: Arguments) -> float:
+    """Of the count for a convolution's backward, which overstates a grouped one."""
+    try:
+        groups, (of_input, of_weight, _) = _value(arguments[9]), _value(arguments[10])
+        return min(float((of_input + of_weight) / (of_input + of_weight * groups)), 1)
+    except (ValueError, TypeError, LookupError, ArithmeticError, RecursionError):
+        return 1
+
+
 def _attention(shapes: Shapes, _arguments: Arguments) -> float:
     query, key, value = shapes[:3]
     return float(2 * math.prod(query[:-1]) * key[-2] * (query[-1] + value[-1]))

@@ -39,7 +39,7 @@ class Operand(NamedTuple):
     shape: list[int]  # the most that each dimension was
     smallest: list[int]  # and the least
     layout: str  # contiguous, channels_last, permuted, broadcast or sliced; empty if unknown
-    grows: int = NONE  # the dimension that was one longer in each call than in the last
+    grows: int = NONE  # the dimension that was one longer each time that the place was reached
 
     @property
     def sizes(self) -> list[int | str]:
@@ -145,29 +145,17 @@ def _kind(signature: Signature) -> tuple[Any, ...]:
 
 
 def _folded(signatures: Sequence[Signature]) -> Signature:
-    """They are in the order in which they were first seen."""
     if len(signatures) == 1:
         return signatures[0]
-    operands = []
-    for same in zip(*(signature.operands for signature in signatures), strict=True):
-        most = np.array([operand.shape for operand in same], np.int64)
-        least = np.array([operand.smallest for operand in same], np.int64)
-        grows = max(operand.grows for operand in same)
-        operands.append(
-            same[0]._replace(
-                shape=most.max(axis=0).tolist(),
-                smallest=least.min(axis=0).tolist(),
-                grows=_growing(most) if grows == NONE else grows,
-            )
+    operands = [
+        same[0]._replace(
+            shape=[max(sizes) for sizes in zip(*(o.shape for o in same), strict=True)],
+            smallest=[min(sizes) for sizes in zip(*(o.smallest for o in same), strict=True)],
+            grows=max(operand.grows for operand in same),
         )
+        for same in zip(*(signature.operands for signature in signatures), strict=True)
+    ]
     return Signature(operands, signatures[0].arguments)
-
-
-def _growing(shapes: Any) -> int:
-    """Calls that were not looked at leave gaps, so most of the changes are enough."""
-    by_one = (np.diff(shapes, axis=0) == 1).sum(axis=0)
-    enough = by_one.size and by_one.max() >= max(3, 0.6 * (len(shapes) - 1))
-    return int(by_one.argmax()) if enough else NONE
 
 
 class Tensor(NamedTuple):

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hotstep.model import torch_names as names
-from hotstep.model.flops import FORMULAS
+from hotstep.model.flops import FORMULAS, share_really_done
 from hotstep.model.frames import OPERATOR_KINDS, Kind
 from hotstep.model.inputs import Signature
 from hotstep.model.nodes import NONE, Indices, Mask, Measures
@@ -116,13 +116,22 @@ class Roofline:
     # Their work
 
     @cached_property
+    def _flops(self) -> Measures:
+        """Nodes.flops follow torch's conventions. These are the ones that the hardware does."""
+        flops, backward = self._nodes.flops.copy(), self.named(names.CONVOLUTIONS_BACKWARD)
+        for node in np.flatnonzero(backward & (flops > 0)).tolist():
+            if signature := self.signature(node):
+                flops[node] *= share_really_done(signature.arguments)
+        return flops
+
+    @cached_property
     def has_work(self) -> Mask:
-        return np.asarray((self._nodes.flops > 0) | (self._nodes.bytes > 0))
+        return np.asarray((self._flops > 0) | (self._nodes.bytes > 0))
 
     @cached_property
     def works(self) -> Mask:
         above = self._nodes.of_parent(self._nodes.nearest(self.has_work))
-        return np.asarray(self.has_work & ((above == NONE) | (self._nodes.flops > 0)))
+        return np.asarray(self.has_work & ((above == NONE) | (self._flops > 0)))
 
     @cached_property
     def working(self) -> Indices:
@@ -141,7 +150,7 @@ class Roofline:
 
     @cached_property
     def flops(self) -> Measures:
-        return np.where(self.works, self._nodes.flops, 0)
+        return np.where(self.works, self._flops, 0)
 
     @cached_property
     def bytes(self) -> Measures:
@@ -177,7 +186,7 @@ class Roofline:
             for frame in self._profile.frames
         ]
         by_name = self._nodes.subtree_sums(np.array(marked)[self._nodes.frame]) > 0
-        too_fast = self._nodes.flops * 1e9 > self.ns * self.gpu.products.get("float32", np.inf)
+        too_fast = self._flops * 1e9 > self.ns * self.gpu.products.get("float32", np.inf)
         is_tf32 = (self.dtype == "float32") & self.on_device & (by_name | too_fast)
         return np.where(is_tf32, TF32, self.dtype)
 
@@ -197,13 +206,18 @@ class Roofline:
 
     @cached_property
     def peak_bandwidth(self) -> Measures:
-        """Bytes a second, for as many bytes as one of the node's calls moves."""
-        found = np.full(len(self._nodes), np.nan)
-        a_call = np.log(np.fmax(divide(self._nodes.bytes, self._nodes.calls), 1))
+        """Bytes a second: the memory's, unless the node was faster and a cache can explain that.
+
+        A small tensor need not be in a cache. A model's weights are read once a step, and are not.
+        """
+        nodes, found = self._nodes, np.full(len(self._nodes), np.nan)
+        a_call = np.log(np.fmax(divide(nodes.bytes, nodes.calls), 1))
+        reached = np.nan_to_num(divide(nodes.bytes * 1e9, self.ns))
         for peaks, where in self._hardware:
             if peaks.bandwidth:
                 sizes, rates = np.array(sorted(peaks.bandwidth.items())).T
-                found[where] = np.interp(a_call[where], np.log(np.fmax(sizes, 1)), rates)
+                cache = np.interp(a_call, np.log(np.fmax(sizes, 1)), rates)
+                found[where] = np.maximum(rates[-1], np.minimum(reached, cache))[where]
         return found
 
     @cached_property
@@ -216,7 +230,7 @@ class Roofline:
     @cached_property
     def compute_ns(self) -> Measures:
         """What the node's own FLOPs take at the peak."""
-        flops = self._nodes.flops
+        flops = self._flops
         return np.where(flops == 0, 0, divide(flops * 1e9, self.peak_flops))
 
     @cached_property
@@ -226,7 +240,7 @@ class Roofline:
     @cached_property
     def least_ns(self) -> Measures:
         """The time that the hardware needs at least. Meant for the nodes of `has_work`."""
-        return np.where(self._nodes.flops > 0, self._product_ns, self.memory_ns)
+        return np.where(self._flops > 0, self._product_ns, self.memory_ns)
 
     @property
     def _product_ns(self) -> Measures:
@@ -314,7 +328,7 @@ class Roofline:
         least = of(np.nan_to_num(self.least_ns))
         return Rows(
             _largest({name: of(ns, self.dtype == name) for name in types if name}, all_ns > 0),
-            of(nodes.flops),
+            of(self._flops),
             np.where(known & (all_ns > 0), moved, np.nan),
             all_ns,
             _largest(by_bound, rated & bool(self.peaks)),
