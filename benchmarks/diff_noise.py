@@ -39,7 +39,7 @@ BATCH = {
     "four": (5, 4, 0),
     "five": (5, 5, 0),
 }
-STEADY = 5  # percent of change in the machine's measured speed
+STEADY = 5  # percent of a step, that the machine was measured to have added or taken
 PILOT_WORK = 8_000
 CONDITIONS = ("quiet", "busy")
 
@@ -168,10 +168,10 @@ def score_broad(what, slower, faster):
     cases = [(table.beside["overall"], 1) for table in slower]
     cases += [(table.beside["overall"], -1) for table in faster]
     signs = [{"slower": 1, "faster": -1}.get(whole["verdict"], 0) * true for whole, true in cases]
-    steady = [abs(whole["machine_percent"] or 0) < STEADY for whole, _ in cases]
+    steady = [abs(w["change_percent"] - w["program_percent"]) < STEADY for w, _ in cases]
     rate(f"{what}: right", [sign > 0 for sign in signs], at_least=0.95)
     right = [sign > 0 for sign in itertools.compress(signs, steady)]
-    rate("  where the machine's speed held", right, at_least=0.95)
+    rate("  where the machine was steady", right, at_least=0.95)
     rate("  opposite", [sign < 0 for sign in signs], at_most=0)
     rate("  the clock itself went the wrong way", [w["change_percent"] * t < 0 for w, t in cases])
 

@@ -20,7 +20,7 @@ COSTS = {"huge": 3e6, "tenth": 1e6, "tiny": 2e4} | {f"row{n}": 5e5 for n in rang
 
 def run(
     seed, speed=1.0, scale=None, costs=COSTS, fixed=(), calls=None, extra=None, *,
-    program=1.0, measured=True, spins=False, crowded=False, gaps=None, **facts,
+    program=1.0, measured=True, spins=False, crowded=False, gaps=None, kind="builtin", **facts,
 ):  # fmt: skip
     """Rows stray by 1.5% between runs and 3% between steps, and are now and then interrupted.
 
@@ -44,7 +44,7 @@ def run(
     samples = np.array(columns).T.round()
     counts = [(calls or {}).get(name, 1) * STEPS for name in costs]
     drawn = [
-        f"op {name} self={ns} steady={ns} calls={count} steady_calls={count}"
+        f"{kind} {name} self={ns} steady={ns} calls={count} steady_calls={count}"
         for name, ns, count in zip(costs, samples.sum(axis=0), counts, strict=True)
     ]
     clocks = {}
@@ -53,7 +53,9 @@ def run(
         clocks = {"cpu_ns": cpu_ns, "preempted_ns": preempted_ns, "reference_ns": reference_ns}
     if gaps is not None:
         clocks["between_ns"], ns, count = gaps, gaps.sum(), np.count_nonzero(gaps)
-        drawn.append(f"op act self={ns} calls={count} between_self_ns={ns} between_calls={count}")
+        drawn.append(
+            f"builtin act self={ns} calls={count} between_self_ns={ns} between_calls={count}"
+        )
     steps = Steps.of(wall_ns=samples.sum(axis=1), warmup=np.zeros(STEPS), **clocks)
     profile = tree("\n".join(drawn), steps=steps, recorded_steps=STEPS, steady_steps=STEPS, **facts)
     samples = np.pad(samples, ((0, 0), (2, len(drawn) - len(costs))))
@@ -96,7 +98,7 @@ def test_a_change_that_the_machine_hides_from_the_clock_is_not_settled():
     table = diff([run(1, 1.6)], [run(2, program=1.25)])
     assert table.beside["overall"]["verdict"] == "unknown"
     assert table.beside["overall"]["program_percent"] == pytest.approx(25, abs=10)
-    assert "At equal machine speed it would be slower" in table.lead[-1]
+    assert "At equal machine speed it may be slower" in table.lead[-1]
     assert "faster" not in changed(table).values()
 
 
@@ -190,6 +192,12 @@ def test_a_rows_own_change_is_found_on_any_machine_and_leads(speed):
     assert table.rows[0]["name"] == "tenth"
     assert table.rows[0]["own_change_ns"] == pytest.approx(2e5, rel=0.3)
     assert changed(diff(slow, usual)) == {"tenth": "faster"}
+
+
+@pytest.mark.parametrize("speed", [0.65, 1.6])
+def test_a_kernel_that_feels_the_machine_less_than_the_rest_is_the_same(speed):
+    after = run(2, speed, {"huge": speed**-0.5}, kind="op")
+    assert changed(diff([run(1, kind="op")], [after])) == {}
 
 
 def test_a_row_too_small_to_matter_is_the_same():

@@ -167,11 +167,15 @@ class Clocks:
         )
         return float(new - old)
 
-    @property
-    def clear(self) -> float:
-        """The change that shows both as measured and with the machine taken out; else 0."""
-        shown = self.measured * np.sign(self.program)
-        if abs(self.program) >= self.bar and shown >= self.bar / 2:
+    def clear(self, from_calls: float = 0) -> float:
+        """The change that shows both as measured and with the machine taken out; else 0.
+
+        Counts are exact, so time that follows what they foretell needs less to be believed.
+        """
+        direction, bar = np.sign(self.program), self.bar
+        if from_calls * direction >= bar / 2:
+            bar /= 2
+        if abs(self.program) >= bar and self.measured * direction >= bar / 2:
             return min(self.program, self.measured, key=abs)
         return 0.0
 
@@ -203,12 +207,13 @@ class Clocks:
             return 0.0
         margin = noise.UNMEASURED_MACHINE
         if self.has_reference:
-            margin = math.hypot(noise.REFERENCE_MARGIN, noise.UNEVENNESS * self.machine)
+            unsteady = self.machine_in_steps(0.1, 0.9), self.machine_in_steps(0.9, 0.1)
+            margin = noise.REFERENCE_MARGIN + noise.UNEVENNESS * max(map(abs, unsteady))
         share = max(run.mean(run.work_ns) / run.mean(run.raw_ns - run.preempted_ns) for run in runs)
         threads = max(run.threads for run in runs)
         aftermath = _AFTERMATH if threads == 1 else min(threads, _MOST_AFTERMATH)
         preempted = abs(np.subtract(*self.means("preempted_ns"))) / min(self.means("raw_ns"))
-        return math.log1p(share * math.hypot(math.expm1(margin), aftermath * preempted))
+        return math.log1p(share * (math.expm1(margin) + aftermath * preempted))
 
 
 def _change(old: float, new: float) -> float:

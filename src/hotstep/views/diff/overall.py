@@ -10,7 +10,7 @@ from hotstep.views.analysis.rows import whole
 from hotstep.views.diff.clock import Clocks
 from hotstep.views.diff.verdicts import Verdicts
 
-_LEAST_FROM_ROWS = 0.02  # of the whole
+_LEAST_FROM_ROWS = 0.03  # of the whole
 _MOST_FOR_SAME = math.log(1.1)
 _WORTH_A_MENTION = 0.05  # of the whole
 _HEADLINES = {"slower": "Slower", "faster": "Faster", "same": "No change", "unknown": "Not settled"}
@@ -88,10 +88,11 @@ def describe_overall(table: Table, clocks: Clocks, rows: Verdicts, per_step: boo
 
 def _verdict(clocks: Clocks, rows: Verdicts) -> tuple[str, float]:
     """With the change that stands clear of noise, which is never more than was measured."""
-    clear = clocks.clear
+    clear = rows.main.whole
     # The clock cannot see a small change, but rows can. They count as far as it agrees with them.
     by_rows = math.log1p(max(rows.clear_share, -0.99))
-    if not clear and by_rows * clocks.measured > 0:
+    against = clocks.has_reference and rows.main.machine != 1 and by_rows * clocks.program < 0
+    if not clear and by_rows * clocks.measured > 0 and not against:
         by_rows = min(by_rows, clocks.measured, key=abs)
         clear = by_rows if abs(by_rows) >= _LEAST_FROM_ROWS * clocks.gain else 0
     if clear:
@@ -147,9 +148,9 @@ def _certainty(overall: Overall, clocks: Clocks) -> Iterator[str]:
         yield f"These runs would show a change of {overall.resolution_percent:.0f}% in the whole."
     elif not clocks.has_reference and not clocks.on_device:
         yield f"It may be the machine's, which these profiles do not both measure. {remedy}"
-    elif abs(clocks.program) >= clocks.bar:
+    elif abs(clocks.program) >= clocks.bar / 2 > clocks.measured * math.copysign(1, clocks.program):
         word = "slower" if clocks.program > 0 else "faster"
-        yield f"At equal machine speed it would be {word}, but the clock does not show it. {remedy}"
+        yield f"At equal machine speed it may be {word}, but the clock does not show it. {remedy}"
     elif abs(clocks.program) < abs(clocks.measured) / 2:
         yield f"The machine, or a few odd steps, can explain that. {remedy}"
     else:

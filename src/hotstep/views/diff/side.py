@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from hotstep.model.frames import FUNCTION_KINDS
+from hotstep.model.frames import FUNCTION_KINDS, Kind
 from hotstep.model.nodes import NONE, Indices, Measures
 from hotstep.model.table import Row
 from hotstep.views.analysis.attribution import Attribution
@@ -24,6 +24,7 @@ class Measured:
     mean_ns: Measures
     backward_ns: Measures  # the part of mean_ns
     waiting_ns: Measures  # the part that waits for the device
+    operator_ns: Measures  # the part in its most expensive operator
     total_ns: Measures  # with callees; only to recognise a function by
     calls: Measures
     page_faults: Measures
@@ -91,6 +92,7 @@ def _measure_run(run: RunTimes, rows: Grouping) -> dict[str, Measures]:
         "mean_ns": rows.sum(run.self_ns),
         "backward_ns": rows.sum(run.self_ns, in_backward) if has_backward else unmeasured,
         "waiting_ns": rows.sum(run.self_ns, run.waits),
+        "operator_ns": _in_top_operator(run, rows),
         "total_ns": rows.count(run.cumulative_ns),
         "calls": rows.count(run.calls),
         "page_faults": rows.sum(run.page_faults),
@@ -102,6 +104,16 @@ def _measure_run(run: RunTimes, rows: Grouping) -> dict[str, Measures]:
         "device_backward_ns": rows.sum(run.device_ns, in_backward) if has_backward else unmeasured,
         "device_error_ns": device_error_ns,
     }
+
+
+def _in_top_operator(run: RunTimes, rows: Grouping) -> Measures:
+    profile = run.attribution.profile
+    chosen = profile.is_kind(Kind.OPERATOR) & (rows.row != NONE)
+    keys = (rows.row[chosen].astype(np.int64) << 32) + profile.nodes.frame[chosen]
+    keys, which = np.unique(keys, return_inverse=True)
+    top_ns = np.zeros(len(rows))
+    np.maximum.at(top_ns, keys >> 32, np.bincount(which, np.nan_to_num(run.self_ns[chosen])))
+    return top_ns
 
 
 def _neighbours(attribution: Attribution, rows: Grouping) -> list[set[str]]:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hotstep.model.nodes import Mask, Measures
-from hotstep.views.analysis.rows import largest_first
+from hotstep.views.analysis.rows import divide, largest_first
 from hotstep.views.diff import noise
 from hotstep.views.diff.clock import Clocks
 from hotstep.views.diff.matching import Paired
@@ -19,10 +19,11 @@ from hotstep.views.diff.matching import Paired
 # For one pair of runs; these fall with the square root of the number of repeats.
 _LEAST_CHANGE, _LEAST_DEVICE_CHANGE = math.log(1.12), math.log(1.06)
 _LEAST_SHARE = 0.01  # of the whole
-_LARGE_SHARE = 0.1
+_LARGE_SHARE, _VERY_LARGE_SHARE = 0.025, 0.1
 _UNMOVED = 0.015
 _QUICK_STEPS = (0.1, 0.4)  # the quantiles between which a node's quick time was taken
 _NEARLY_ALL = 0.8
+_UNFELT = 0.6
 # For a call that is slow in only some steps, as a share of the whole and a multiple of all others.
 _OCCASIONAL_SHARE, _OCCASIONAL_LEAD = 0.1, 4
 _RARE_CALLS = 0.5  # a step
@@ -43,10 +44,11 @@ class Judgement:
     words: NDArray[np.str_]  # slower, faster, same or unknown
     known: Mask  # rows that have a measure of noise
     own_ns: Measures  # the change that the machine does not explain, at its speed before
-    machine: float  # the ratio that the rows' work was expected to change by
+    machine: float  # the ratio that the rows' work was expected to change by; 1 if they ignore it
     shared: float | None  # the ratio that most rows did change by; None if they are too few
     least_change: float  # the smallest ratio that could have been clear, less 1
     least_ns: float
+    whole: float  # what the clock, helped by these rows' counts, sets clear of noise
 
 
 @dataclass(frozen=True, eq=False)
@@ -166,7 +168,9 @@ def _on_device(rows: Paired, clocks: Clocks, whole_ns: float) -> Judgement:
     floor, own_ns = _LEAST_DEVICE_CHANGE * clocks.gain, times.new_ns - times.old_ns
     clear = np.abs(times.change) >= np.maximum(floor, times.noise)
     words = times.words(clear & (np.abs(own_ns) >= times.least_ns), own_ns, False)
-    return Judgement(words, times.known, own_ns, 1, None, math.expm1(floor), times.least_ns)
+    return Judgement(
+        words, times.known, own_ns, 1, None, math.expm1(floor), times.least_ns, clocks.clear()
+    )
 
 
 def _on_host(rows: Paired, clocks: Clocks) -> Judgement:
@@ -179,7 +183,9 @@ def _on_host(rows: Paired, clocks: Clocks) -> Judgement:
     times = _Times(rows.both("typical_ns"), rows.both("error_ns"), whole_ns, ~recounted)
     seen = times.change
 
-    low, high, agreed = _machine(times, clocks)
+    foretold_ns = times.old_ns * np.where(old_calls * new_calls > 0, np.exp(calls_change), 1)
+    whole = clocks.clear(math.log(foretold_ns.sum() / times.old_ns.sum()) if len(seen) else 0)
+    low, high, agreed = _machine(times, clocks, whole)
     lowest_ns, highest_ns = _expected(rows, times, clocks, low, high)
     expected_ns = np.clip(times.new_ns, lowest_ns, highest_ns)
     own = np.log(times.new_ns / expected_ns)
@@ -189,25 +195,26 @@ def _on_host(rows: Paired, clocks: Clocks) -> Judgement:
     if clocks.has_reference and not agreed:
         floor = max(floor, noise.REFERENCE_MARGIN * times.gain)
     floor = math.hypot(floor, noise.UNEVENNESS * max(-low, high))
-    if not times.repeated and not clocks.clear:
+    if not times.repeated and not whole:
         among_rows = _SIGMAS_IN_MAD * times.usual(np.abs(seen - times.shared))
         # A large row is the sum of many parts, so it strays less than the small rows that vote.
-        parts = np.maximum(times.share / _LARGE_SHARE, 1)
+        parts = np.maximum(times.share * (1 - _one_kernel(rows)) / _LARGE_SHARE, 1)
+        parts = np.maximum(parts, times.share / _VERY_LARGE_SHARE)
         strays = np.fmax(strays, noise.STANDARD_ERRORS * min(among_rows, floor) / np.sqrt(parts))
     # Counts are exact, so time that follows them needs less to be believed.
     bar = np.maximum(floor, strays) / np.where(recounted & (calls_change * own > 0), 2, 1)
     # So does a row that went with a whole that is known to have changed.
-    went_along = (clocks.clear * own > 0) & (np.abs(seen) >= bar) & (not agreed)
-    went_along &= abs(times.shared - clocks.clear) < abs(clocks.clear) / 2
+    went_along = (whole * own > 0) & (np.abs(seen) >= bar) & (not agreed)
+    went_along &= abs(times.shared - whole) < abs(whole) / 2
     eased = np.where(went_along, 0.5, 1)
     beyond = (np.abs(own) >= bar * eased) & (np.abs(own_ns) >= times.least_ns * eased)
     # Only other rows that went with the machine can show that one fell behind. They cannot if it is
     # most of the step, or if the program changed as a whole.
-    on_trust = agreed & (times.share < 0.5) & (not clocks.clear)
+    on_trust = agreed & (times.share < 0.5) & (not whole)
     moved = times.repeated | (np.abs(seen) > _UNMOVED)
     clear = beyond & np.where(on_trust, moved, seen * np.sign(own) >= bar / 2)
     visible = (np.abs(seen) >= bar) & (np.abs(times.new_ns - times.old_ns) >= times.least_ns)
-    doubtful = visible & (beyond | (not clocks.has_reference))
+    doubtful = visible & (beyond | (not agreed))
 
     occasional_ns = _occasional_change(rows, whole_ns)
     own_ns = np.where(clear | (occasional_ns == 0), own_ns, 0) + occasional_ns
@@ -219,10 +226,11 @@ def _on_host(rows: Paired, clocks: Clocks) -> Judgement:
         shared=math.exp(times.shared) if times.votes.any() else None,
         least_change=math.expm1(floor),
         least_ns=times.least_ns,
+        whole=whole,
     )
 
 
-def _machine(times: _Times, clocks: Clocks) -> tuple[float, float, bool]:
+def _machine(times: _Times, clocks: Clocks, whole: float) -> tuple[float, float, bool]:
     """The least and the most that the machine changed by, and whether the rows agree with it."""
     if not clocks.has_reference:
         # What most rows did may be the machine's or the program's, so it stays in doubt.
@@ -232,7 +240,7 @@ def _machine(times: _Times, clocks: Clocks) -> tuple[float, float, bool]:
     low, high = (clocks.machine_in_steps(*pair) for pair in (_QUICK_STEPS[::-1], _QUICK_STEPS))
     margin = math.hypot(noise.REFERENCE_MARGIN, noise.UNEVENNESS * max(-low, high))
     margin *= math.sqrt(times.gain)
-    if clocks.clear:  # what the clock has given to the program is not the machine's
+    if whole:  # what the clock has given to the program is not the machine's
         margin = min(margin, abs(clocks.program) / 4)
     if times.votes.any():
         if low - margin <= times.shared <= high + margin:
@@ -241,7 +249,7 @@ def _machine(times: _Times, clocks: Clocks) -> tuple[float, float, bool]:
         busy = clocks.means("cpu_ns")[0] > _NEARLY_ALL * clocks.means("raw_ns")[0]
         if busy and abs(times.shared) <= _UNMOVED:
             return 0, 0, False
-    return low, high, False
+    return (low, high, False) if whole else (low - margin / 2, high + margin / 2, False)
 
 
 def _expected(
@@ -257,6 +265,8 @@ def _expected(
     # Which rows sleep is not known, only how much of the whole does.
     waiting_ns = raw_ns[0] - preempted_ns[0] - cpu_ns[0]
     least_work = np.maximum(old_ns - waiting_ns, 0) * in_step
+    # A row that is one kernel, such as a product, can feel a neighbour far less than Python does.
+    least_work *= 1 - _UNFELT * _one_kernel(rows)
     most_work = np.where(in_step, np.minimum(old_ns, work_ns[0]), old_ns)
     effects = [work * math.expm1(end) for work in (least_work, most_work) for end in (low, high)]
 
@@ -267,6 +277,12 @@ def _expected(
         lost.append(np.minimum(left_ns, ns * preempted_ns[side] / max(raw_ns[side], 1)))
     lowest_ns = (old_ns + np.min(effects, axis=0)) * (1 - lost[0] / old_ns)
     return np.maximum(lowest_ns, old_ns * 1e-3), old_ns + np.max(effects, axis=0) + lost[1]
+
+
+def _one_kernel(rows: Paired) -> Measures:
+    """From 0 for a row with half its time in one operator, or less, to 1 for one with all."""
+    share = np.nan_to_num(divide(rows.means("operator_ns")[0], rows.means("mean_ns")[0]))
+    return np.asarray(np.clip(2 * share - 1, 0, 1))
 
 
 def _votes(share: Measures) -> Measures:
