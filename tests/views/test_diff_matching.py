@@ -213,3 +213,14 @@ def test_a_new_layout_is_named():
     (signature,) = after.signatures.table
     signature.operands[0] = signature.operands[0]._replace(layout="channels_last")
     assert diff([before], [after]).rows[0]["inputs"] == "contiguous to channels_last"
+
+
+def test_a_screen_folds_repeated_blocks():
+    def blocks(ns):
+        layers = [f"module Net.h.{n}.fc class=Linear\n  op mm self={ns}" for n in range(30)]
+        return [tree("\n".join(layers))]
+
+    table = diff(blocks(10), blocks(25))
+    assert len(table.rows) == 30
+    (row,) = table.screen.rows
+    assert (row["path"], row["before_ns"], row["after_ns"]) == ("Net.h.*.fc", 300, 750)

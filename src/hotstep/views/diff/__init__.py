@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from hotstep.errors import HotstepError
-from hotstep.model.notes import Topic, topic_of
+from hotstep.model.notes import Note, Topic, topic_of
 from hotstep.model.profile import Profile
 from hotstep.model.table import Table
 from hotstep.views.analysis.attribution import Attribution
@@ -59,7 +59,7 @@ def diff(
     if only_counts:
         table.screen = for_screen(table, sample_counts.SHOWN, limit=limit)
     else:
-        table.screen = screen(table, ASPECTS[by].keys, limit)
+        table.screen = screen(table, ASPECTS[by].keys, limit, sides[1][0])
     return table
 
 
@@ -94,7 +94,7 @@ class Comparison:
             for side in self._runs
             for run in side
         ):
-            table.notes.append("Left out: side threads, which mostly wait.")
+            table.notes.append(Note("Left out: side threads, which mostly wait.", Topic.DEFINITION))
         return table
 
     def _judge(self, aspect: Aspect) -> tuple[Paired, Verdicts]:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from hotstep.model.nodes import Measures
+from hotstep.model.notes import Note, Topic
 from hotstep.model.table import Column, Row, Table
 from hotstep.model.units import counted, duration
 from hotstep.views.analysis.rows import divide, is_measured, tabulate
@@ -12,6 +13,7 @@ from hotstep.views.diff.inputs import changed_inputs
 from hotstep.views.diff.matching import Paired
 from hotstep.views.diff.verdicts import Verdicts
 
+ON_DEVICE = "on the device"
 _MOST = 0.75  # of a change, for one part to be named as its cause
 # What a page fault costs at most, which is also its price where the system's time is unknown.
 _FAULT_NS = 2000
@@ -36,7 +38,7 @@ def changes(
         row["before_calls"], row["after_calls"] = _count(old_calls[index]), _count(new_calls[index])
         row["verdict"] = str(verdicts.words[index])
         if verdicts.by_device[index] and not aspect.on_device:
-            cause: str | None = "on the device"
+            cause: str | None = ON_DEVICE
         else:
             cause = _cause(row, in_backward[index], faults_ns[index])
         row["inputs"] = inputs[index]
@@ -54,7 +56,8 @@ def changes(
             f"{duration(round(judged.least_ns))}, and by more than its noise."
         )
     if per_step and (idle := len(rows.labels) - len(table.rows)):
-        table.notes.append(f"Left out: {counted(idle, 'row')} with no time or calls in the loop.")
+        left_out = f"Left out: {counted(idle, 'row')} with no time or calls in the loop."
+        table.notes.append(Note(left_out, Topic.DEFINITION))
     return table
 
 
@@ -123,7 +126,7 @@ def _cause(row: Row, in_backward: float, faults_ns: float) -> str | None:
     elif in_backward <= 1 - _MOST:
         causes.append("in forward")
     if change * row["change_ns"] < 0:
-        causes.append("at equal machine speed")
+        causes.append(f"by {duration(abs(row['own_change_ns']))} on an equal machine")
     return ", ".join(causes) or None
 
 

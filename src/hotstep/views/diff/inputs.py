@@ -11,6 +11,7 @@ from hotstep.views.diff.matching import Paired
 from hotstep.views.diff.side import Side
 
 _LEAST_SHARE = 0.2  # of the time in the row's most expensive operator
+_MOST = 0.5  # of an operator's time
 
 # By operator, the time that it took on each signature.
 _Uses = dict[str, list[tuple[float, Signature]]]
@@ -45,26 +46,26 @@ def _describe(old: _Uses, new: _Uses) -> str | None:
     names = [name for name in sorted(times, key=times.__getitem__) if times[name] >= least_ns]
     for trait in (_types, _layouts, _shapes):
         for name in reversed(names):
-            before, after = _by_trait(old[name], trait), _by_trait(new[name], trait)
-            gone, come = (
-                [t for t in a if t not in b] for a, b in ((before, after), (after, before))
-            )
-            if not (before and after and (gone or come)):
+            before, after = _shares(old[name], trait), _shares(new[name], trait)
+            gone = [each for each in before if each not in after]
+            come = [each for each in after if each not in before]
+            if max(sum(map(before.__getitem__, gone)), sum(map(after.__getitem__, come))) < _MOST:
                 continue
-            for was, now in zip((gone or before)[0], (come or after)[0], strict=False):
+            for was, now in zip((gone or [*before])[0], (come or [*after])[0], strict=False):
                 if was and now and was != now:
                     return f"{was} to {now}"
     return None
 
 
-def _by_trait(
+def _shares(
     uses: list[tuple[float, Signature]], trait: Callable[[Signature], tuple[str, ...]]
-) -> list[tuple[str, ...]]:
-    """The most expensive first."""
-    times: dict[tuple[str, ...], float] = defaultdict(float)
+) -> dict[tuple[str, ...], float]:
+    """Of the operator's time, the largest first."""
+    shares: dict[tuple[str, ...], float] = defaultdict(float)
+    total_ns = sum(ns for ns, _ in uses)
     for ns, signature in uses:
-        times[trait(signature)] += ns
-    return sorted(times, key=times.__getitem__, reverse=True)
+        shares[trait(signature)] += ns / total_ns
+    return dict(sorted(shares.items(), key=lambda item: -item[1]))
 
 
 def _types(signature: Signature) -> tuple[str, ...]:

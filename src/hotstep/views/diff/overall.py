@@ -138,7 +138,7 @@ def _machine(clocks: Clocks) -> Iterator[str]:
 def _certainty(overall: Overall, clocks: Clocks) -> Iterator[str]:
     remedy = f"{'More' if clocks.repeated else 'Folders of'} repeats can tell."
     if overall.clear_percent is None:
-        yield f"One run a side, with no step times, gives no measure of noise. {remedy}"
+        yield f"One run a side, without three timed steps, gives no measure of noise. {remedy}"
     elif overall.change_percent is None:
         return
     elif overall.clear_percent:

@@ -9,6 +9,7 @@ import numpy as np
 from hotstep.model.frames import FUNCTION_KINDS, Kind
 from hotstep.model.nodes import NONE, Indices, Measures
 from hotstep.model.table import Row
+from hotstep.model.torch_names import ALL_CONVOLUTIONS, ALL_PRODUCTS
 from hotstep.views.analysis.attribution import Attribution
 from hotstep.views.analysis.grouping import Grouping
 from hotstep.views.diff.run_times import RunTimes
@@ -109,7 +110,10 @@ def _measure_run(run: RunTimes, rows: Grouping) -> dict[str, Measures]:
 def _in_top_operator(run: RunTimes, rows: Grouping) -> Measures:
     profile = run.attribution.profile
     chosen = profile.is_kind(Kind.OPERATOR) & (rows.row != NONE)
-    keys = (rows.row[chosen].astype(np.int64) << 32) + profile.nodes.frame[chosen]
+    # Products count as one, since a layer's forward and backward call different ones.
+    multiplies = [f.name in ALL_PRODUCTS or f.name in ALL_CONVOLUTIONS for f in profile.frames]
+    kind = np.where(multiplies, len(multiplies), np.arange(len(multiplies)))
+    keys = (rows.row[chosen].astype(np.int64) << 32) + kind[profile.nodes.frame[chosen]]
     keys, which = np.unique(keys, return_inverse=True)
     top_ns = np.zeros(len(rows))
     np.maximum.at(top_ns, keys >> 32, np.bincount(which, np.nan_to_num(run.self_ns[chosen])))
