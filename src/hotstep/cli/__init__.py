@@ -18,7 +18,7 @@ COMMANDS = {
     "run": "record a script or a module, and print where the time went",
     "show": "print a view of a profile",
     "diff": "say what changed between two profiles",
-    "tune": "try speed-ups on a script, and write a launcher with those that are proved",
+    "tune": "try speed-ups on a script, and keep those that are proved",
     "bench": "time variants of a statement against each other",
     "report": "write one HTML page with every view",
     "export": "convert a profile for another viewer",
@@ -30,7 +30,7 @@ examples:
   hotstep run train.py --epochs 1          record, and write train.hotstep
   hotstep show train.hotstep --by modules  forward and backward time by module
   hotstep show trace.json.gz --by kernels  a torch.profiler trace opens too
-  hotstep tune train.py                    try speed-ups, and write train_tuned.py
+  hotstep tune train.py                    prove speed-ups, write a launcher
   hotstep diff before.hotstep after.hotstep
   hotstep report train.hotstep -o train.html
 

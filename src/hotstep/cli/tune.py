@@ -14,7 +14,7 @@ from hotstep.tuning.changes import CHANGES
 EXAMPLES = """\
 examples:
   hotstep tune train.py --epochs 1           writes train_tuned.py
-  python train_tuned.py --epochs 90          the script, with the changes that were kept
+  python train_tuned.py --epochs 90          runs it with the kept changes
   hotstep tune --exact --skip compile -m my.train
 
 changes:

@@ -20,6 +20,8 @@ from hotstep.tuning.trial import guards, orders
 from hotstep.tuning.trial.orders import Orders, Report
 
 _POLL_SECONDS = 0.05
+# A loader's workers hang if the path of their socket, in the trial's folder, passes 107 bytes.
+_LONGEST_PARENT = 40
 
 
 @dataclass
@@ -36,7 +38,10 @@ class Runner:
         self._program, self._launcher_path = program, os.path.abspath(launcher_path)
 
     def __enter__(self) -> "Runner":
-        self._folder = os.path.realpath(tempfile.mkdtemp(prefix="hotstep-"))
+        parent = os.path.realpath(tempfile.gettempdir())
+        if len(os.fsencode(parent)) > _LONGEST_PARENT and os.access("/tmp", os.W_OK):
+            parent = os.path.realpath("/tmp")
+        self._folder = tempfile.mkdtemp(prefix="hotstep-", dir=parent)
         # Shared between trials, so that a model is compiled once.
         self._compiled = os.path.join(self._folder, "compiled")
         os.mkdir(self._compiled)
@@ -73,7 +78,7 @@ class Runner:
         self, asked: Orders, limit: float, **variables: str
     ) -> Iterator[tuple[str, int | None]]:
         """Yields the trial's folder, and its status or None if it ran out of time."""
-        folder = os.path.join(self._folder, "t")  # short, since a socket's path must be
+        folder = os.path.join(self._folder, "t")
         os.makedirs(os.path.join(folder, "tmp"))
         asked = replace(
             asked,

@@ -6,6 +6,7 @@ The state is a whole answer at every moment, so an interrupted search loses noth
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import product
 
 from hotstep.model.tunable import CHANGES_FOR
 from hotstep.tuning import speed
@@ -27,7 +28,8 @@ KEPT, NO_GAIN, CHANGES_RESULTS, FAILED, NOT_TRIED = VERDICTS = (
 _LEAST_PROMISE = 0.02
 _WORTH_KEEPING, _WORTH_COMPILING = 1.02, 1.05
 _PLAIN_GAIN = 1.15  # one run that is surely this much faster needs no second
-_MOST_RUNS, _MOST_PAIRS = 4, 5  # of a set in the search, and in the confirmation
+_NOT_TO_MISS = 1.08
+_MOST_RUNS, _MOST_PAIRS = 6, 8  # of a set in the search, and in the confirmation
 _PRECISE = 1.15  # high over low, at which the confirmation stops
 _LONGER = 3  # times the search's steps, in the confirmation
 
@@ -81,9 +83,10 @@ class Search:
             self._try_alone(quick)
         quick.sort(key=lambda attempt: -attempt.alone.ratio if attempt.alone else 0)
         quick.sort(key=lambda attempt: bool(attempt.change.builds_on))
-        for attempt in [*quick, *(attempt for attempt in hopeful if attempt.change.compiles)]:
+        slow = [attempt for attempt in hopeful if attempt.change.compiles]
+        for is_patient, attempt in product((False, True), [*quick, *slow]):
             with suppress(OutOfTime):
-                self._try_with_the_best(attempt)
+                self._try_with_the_best(attempt, is_patient)
         trials.reserve = 0
         with suppress(OutOfTime):
             while self.kept and not self._confirm():
@@ -118,36 +121,52 @@ class Search:
                     since_baseline = 0
                 since_baseline += 1
                 if agreement := self._first_run(attempt, choice, BASELINE):
-                    attempt.choices.append(choice)
                     attempt.agreements_alone[choice] = agreement
-                    found = trials.compare(BASELINE, frozenset([choice]))
-                    if not attempt.alone or found.ratio > attempt.alone.ratio:
-                        attempt.alone = found
-                        self._note(attempt, choice, BASELINE, found, agreement)
-                    if not self.kept and found.low > _PLAIN_GAIN:
-                        self._keep(attempt)  # for now, in case of Ctrl-C
-            attempt.choices.sort(key=lambda c: -trials.compare(BASELINE, frozenset([c])).ratio)
+                    attempt.choices.append(choice)
+                    self._rank_alone(attempts)
 
-    def _try_with_the_best(self, attempt: Attempt) -> None:
-        trials, change = self._trials, attempt.change
-        if not attempt.choices or (attempt in self.kept and len(attempt.choices) == 1):
+    def _rank_alone(self, attempts: list[Attempt]) -> None:
+        """Keeps the one that gains most, if that is plain already."""
+
+        def gain(choice: Choice) -> Speedup:
+            return self._trials.compare(BASELINE, frozenset([choice]))
+
+        tried = [attempt for attempt in attempts if attempt.agreements_alone]
+        for attempt in tried:
+            attempt.choices.sort(key=lambda choice: -gain(choice).ratio)
+            choice = attempt.choices[0]
+            attempt.alone = gain(choice)
+            self._note(attempt, choice, BASELINE, attempt.agreements_alone[choice])
+        self.kept, self.proof = [], None
+        leader = max(tried, key=lambda attempt: gain(attempt.choices[0]).ratio)
+        if gain(choice := leader.choices[0]).low > _PLAIN_GAIN:
+            self._keep(leader, choice, BASELINE, leader.agreements_alone[choice])
+
+    def _try_with_the_best(self, attempt: Attempt, is_patient: bool) -> None:
+        trials, choices = self._trials, attempt.choices
+        if not choices or not (attempt.alone or attempt.change.compiles):
             return
-        if not attempt.alone and not change.compiles:  # the budget ended first
+        if attempt.choice and attempt.speedup and is_patient:
+            # The noise is better known by now. Could it still hide a gain that matters?
+            hope = trials.compare(attempt.base, attempt.base | {attempt.choice}).high
+            if attempt in self.kept or attempt.verdict != NO_GAIN or hope < _NOT_TO_MISS:
+                return
+        elif is_patient:
             return
-        choices = attempt.choices
         if attempt.alone:
             # Changes interact, but one that surely slows the script alone is given up, and so is
             # an option that another surely beats.
             first = frozenset(choices[:1])
-            choices = [c for c in choices if trials.compare(first, frozenset([c])).high > 1]
-            has_base = any(kept.change.name == change.builds_on for kept in self.kept)
-            if attempt.alone.high < _WORTH_KEEPING and not has_base:
+            rivals = (c for c in choices[1:] if trials.compare(first, frozenset([c])).high > 1)
+            choices = [choices[0], *rivals]
+            has_base = any(kept.change.name == attempt.change.builds_on for kept in self.kept)
+            if trials.compare(BASELINE, first).high < 1 and not has_base:
                 return
         for choice in choices:
             if choice not in self.best:
-                self._challenge(attempt, choice)
+                self._challenge(attempt, choice, is_patient)
 
-    def _challenge(self, attempt: Attempt, choice: Choice) -> None:
+    def _challenge(self, attempt: Attempt, choice: Choice, is_patient: bool) -> None:
         """Runs the best set with and without a choice in turn, until the difference is clear."""
         trials, best = self._trials, self.best
         base = frozenset(c for c in best if c.change is not attempt.change)
@@ -158,28 +177,25 @@ class Search:
             agreement: Agreement | None = trials.judge(mix, trials.runs[mix][0])
         else:
             agreement = self._first_run(attempt, choice, base)
-        while agreement:
+        while agreement and not agreement.objection:
             found, runs = trials.compare(best, mix), len(trials.runs[mix])
-            if attempt not in self.kept:
-                self._note(attempt, choice, best, found, agreement)
             is_sure = found.low > (_PLAIN_GAIN if runs < 2 else 1) and found.ratio > least
             if is_sure:
-                if base in trials.runs:
-                    self._note(attempt, choice, base, trials.compare(base, mix), agreement)
-                attempt.choice, attempt.agreement = choice, agreement
-                return self._keep(attempt)
-            # Give up once even the runs that are left could hardly make it clear.
-            reachable = found.ratio / (found.high / found.ratio) ** (0.4 if runs > 1 else -0.2)
-            if runs >= _MOST_RUNS or found.high < least or reachable < 1 or found.ratio < 0.99:
-                return None
+                self._keep(attempt, choice, base, agreement)
+                return
+            if attempt not in self.kept:
+                self._note(attempt, choice, base, agreement)
+            is_hopeful = found.high > _NOT_TO_MISS if is_patient else found.ratio > least
+            if not is_hopeful or runs >= (_MOST_RUNS if is_patient else _MOST_RUNS // 2):
+                return
             try:
                 if len(trials.runs[best]) <= runs + 1:
                     self._run_again(best)
                 trials.run(mix)
                 self._say(mix, trials.compare(BASELINE, mix))
             except Failed as failure:
-                return self._reject(attempt, choice, FAILED, str(failure))
-        return None
+                self._reject(attempt, choice, FAILED, str(failure))
+                return
 
     def _first_run(self, attempt: Attempt, choice: Choice, base: Mix) -> Agreement | None:
         """None if the choice fails or changes the results."""
@@ -204,27 +220,32 @@ class Search:
         with suppress(Failed):  # it has run before, and those runs stand
             self._trials.run(mix)
 
-    def _note(
-        self, attempt: Attempt, choice: Choice, base: Mix, found: Speedup, agreement: Agreement
-    ) -> None:
-        attempt.choice, attempt.base, attempt.speedup = choice, base, found
-        attempt.agreement = agreement
-        if attempt in self.kept:
-            return self._keep(attempt)
+    def _note(self, attempt: Attempt, choice: Choice, base: Mix, agreement: Agreement) -> None:
+        attempt.choice, attempt.base, attempt.agreement = choice, base, agreement
+        if base in self._trials.runs:  # not if an option has changed beneath later changes
+            attempt.speedup = self._trials.compare(base, base | {choice})
+        is_slower = attempt.speedup and attempt.speedup.high < 1
         attempt.verdict = NO_GAIN
-        attempt.reason = "it is slower" if found.high < 1 else "no gain is clear of the noise"
+        attempt.reason = "it is slower" if is_slower else "no gain is clear of the noise"
         attempt.reason += _beside(base)
 
-    def _keep(self, attempt: Attempt) -> None:
+    def _keep(self, attempt: Attempt, choice: Choice, base: Mix, agreement: Agreement) -> None:
+        self._note(attempt, choice, base, agreement)
         attempt.verdict, attempt.reason = KEPT, ""
-        if attempt not in self.kept:
-            self.kept.append(attempt)
+        self.kept = [*(other for other in self.kept if other is not attempt), attempt]
         self._prove_from_the_search()
 
     def _prove_from_the_search(self) -> None:
         trials, best = self._trials, self.best
         self.proof = None
-        if self.kept and best in trials.runs and (agreement := self.kept[-1].agreement):
+        while self.kept and best not in trials.runs:  # what is left of a set never ran as one
+            attempt = self.kept.pop()
+            attempt.verdict, attempt.reason = (
+                NO_GAIN,
+                "it was proved only beside a change that went",
+            )
+            best = self.best
+        if self.kept and (agreement := self.kept[-1].agreement):
             runs = trials.runs[BASELINE], trials.runs[best]
             self.proof = Proof(trials.compare(BASELINE, best), agreement, *runs, False)
 
@@ -242,7 +263,9 @@ class Search:
 
     def _confirm(self) -> bool:
         """False if a change had to go, and what is left needs confirming in its turn."""
-        trials, best = self._trials, self.best
+        trials, best, searched = self._trials, self.best, self.proof
+        if not searched:
+            return True
         steps = trials.steps
         for factor in () if trials.first.ended else range(_LONGER, 1, -1):
             pair = trials.cost(BASELINE, factor * steps) + trials.cost(best, factor * steps)
@@ -268,11 +291,13 @@ class Search:
                 return False
             found = speed.compare(runs[BASELINE], runs[best], trials.runs.values())
             self._say(best, found)
-            if pairs == 1 and self.proof and found.low <= 1:
-                continue  # one pair can confirm a gain, but is too little to refute it
-            self.proof = Proof(found, agreement, runs[BASELINE], runs[best], True)
-            is_sure = found.low > 1 and found.high / found.low < _PRECISE
-            if pairs > 1 and (is_sure or found.ratio < _WORTH_KEEPING):
+            is_precise = found.low > 1 and found.high / found.low < _PRECISE
+            is_refuted = found.ratio < _WORTH_KEEPING and (pairs > 2 or found.high < _NOT_TO_MISS)
+            # If the budget ends while too few runs agree with the search, its own figure stands.
+            is_open = found.low <= 1 and pairs < 3 and found.ratio > searched.speedup.low
+            fresh = Proof(found, agreement, runs[BASELINE], runs[best], True)
+            self.proof = searched if is_open else fresh
+            if pairs > 1 and (is_precise or is_refuted):
                 break
         self.withdraw_if_refuted()
         return True

@@ -31,7 +31,7 @@ _NATIVE = (
     ("torch.serialization", "load", 0, "f", READ),
     ("torch.jit._serialization", "save", 1, "f", REPLACE),
     ("torch.jit._serialization", "load", 0, "f", READ),
-    ("torch.jit._script", "RecursiveScriptModule.save", 1, "f", REPLACE),
+    ("torch", "_C.ScriptModule.save", 1, "filename", REPLACE),
     ("safetensors", "serialize_file", 1, "filename", REPLACE),
     ("safetensors", "safe_open", 0, "filename", READ),
     ("tokenizers", "Tokenizer.save", 1, "path", REPLACE),
@@ -61,7 +61,7 @@ def _replace(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
     new = function if isinstance(owner, type) else _Function(function)
     functools.update_wrapper(new, original, updated=())
     for known in (os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks):
-        if original in known:
+        if any(original is function for function in known):
             known.add(new)
     setattr(owner, name, new)
 

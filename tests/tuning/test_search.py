@@ -1,0 +1,191 @@
+"""The search, on a pretended machine whose true speeds are known."""
+
+import contextlib
+import math
+import random
+
+import pytest
+
+from hotstep.errors import HotstepError
+from hotstep.render import FORMATS, render
+from hotstep.tuning import result
+from hotstep.tuning.changes.change import LOWER_PRECISION, Change, Option, Plan
+from hotstep.tuning.launcher import Program
+from hotstep.tuning.runner import Outcome
+from hotstep.tuning.search import Attempt, Search
+from hotstep.tuning.trial.orders import Facts, Report, Step
+from hotstep.tuning.trials import Trials
+
+START_SECONDS, STEP_SECONDS, COMPILE_SECONDS = 3, 0.1, 20
+
+
+class Machine:
+    """`speed(names, runs so far)` is a set of changes' true speed-up, or a reason for failing."""
+
+    def __init__(self, speed, noise=0.0, seed=0, loss=lambda names, step: 1.0):
+        self.now, self.runs = 0.0, []
+        self._speed, self._noise, self._loss, self._random = speed, noise, loss, random.Random(seed)
+
+    def profile(self, steps, limit):
+        return None
+
+    def trial(self, choices, asked, limit):
+        names = {choice.option.edit for choice in choices}
+        speed = self._speed(names, len(self.runs))
+        is_cold = "compile" in names and not any("compile" in run for run in self.runs)
+        self.runs.append(names)
+        if isinstance(speed, str):
+            return Outcome(Report(error=speed), 1)
+        seconds = STEP_SECONDS / speed * math.exp(self._random.gauss(0, self._noise))
+        steps = [
+            Step(seconds, 0, False, [self._loss(names, index)], [], 0)
+            for index in range(asked.steps or 20)
+        ]
+        if is_cold:
+            steps[0].seconds, steps[0].compiled = STEP_SECONDS + COMPILE_SECONDS, True
+        took = START_SECONDS + sum(step.seconds for step in steps)
+        self.now += min(took, limit)
+        if took > limit:
+            return Outcome(Report(error="it hung"), limit, timed_out=True)
+        facts = Facts(trains=True, sites={"torch": ("/work/train.py", 3)})
+        memory = (100 + 10 * len(names)) << 20
+        return Outcome(Report(steps, "optimizer", peak_bytes=memory, facts=facts), took)
+
+
+def change(name, *options, promise=0.1, **fields):
+    plan = Plan([Option(edit, "model") for edit in options or [name]], promise, "it takes 0%")
+    return Change(name, print, lambda _: plan, compiles=name == "compile", **fields)
+
+
+def product(**gains):
+    return lambda names, _: math.prod(gains.get(name, 1) for name in names)
+
+
+def tune(machine, *changes, budget=300):
+    trials = Trials(Program("train.py", []), machine, budget, lambda _: None, lambda: machine.now)
+    attempts = [Attempt(change(c) if isinstance(c, str) else c) for c in changes]
+    search = Search(trials, attempts)
+    trials.scout()
+    with contextlib.suppress(KeyboardInterrupt):
+        search.run(attempts, insist=False)
+    search.withdraw_if_refuted()
+    table = result.build(search, trials, "train.py", "train_tuned.py", [])
+    table.by_name = {row["change"]: row for row in table.rows}
+    table.verdicts = {row["change"]: row["verdict"] for row in table.rows}
+    return table
+
+
+def test_it_keeps_what_gains_and_stops_early():
+    machine = Machine(product(a=2, b=1.2, slow=0.7))
+    table = tune(machine, "idle", "slow", "b", "a", change("hopeless", promise=0))
+    assert list(table.verdicts.items()) == [
+        *[("a", "kept"), ("b", "kept"), ("idle", "no-gain"), ("slow", "no-gain")],
+        ("hopeless", "not-tried"),
+    ]
+    assert table.beside["speedup"] == pytest.approx(2.4) and table.beside["confirmed"]
+    assert table.by_name["b"]["speedup"] == pytest.approx(1.2)
+    assert table.by_name["b"]["memory_bytes"] == 10 << 20
+    assert (table.by_name["a"]["file"], table.by_name["a"]["line"]) == ("/work/train.py", 3)
+    assert machine.now < 100
+
+
+def test_changes_that_interact():
+    def speed(names, _):
+        helped = 1.4 if {"a", "helper"} <= names else 1
+        return helped * (2 if "a" in names else 1.5 if "rival" in names else 1)
+
+    table = tune(Machine(speed), "helper", "rival", "a")
+    assert table.verdicts == {"a": "kept", "helper": "kept", "rival": "no-gain"}
+    assert table.by_name["rival"]["alone"] == pytest.approx(1.5)
+
+
+def test_the_best_option_of_a_change_wins_even_if_another_fails():
+    def speed(names, runs):
+        return "it crashed" if "z" in names else product(x=1.3, y=1.8)(names, runs)
+
+    for options in ("xyz", "zyx"):
+        row = tune(Machine(speed), change("a", *options)).by_name["a"]
+        assert (row["verdict"], row["edit"], row["speedup"]) == ("kept", "y", pytest.approx(1.8))
+
+
+@pytest.mark.parametrize("noise", [0.01, 0.05, 0.2])
+def test_noise_alone_rarely_keeps_a_change(noise):
+    tables = [tune(Machine(product(), noise, seed), *"abcde") for seed in range(100)]
+    assert sum("kept" in table.verdicts.values() for table in tables) <= 3
+
+
+def test_under_noise_the_figure_is_true_and_little_is_missed():
+    truth = product(a=1.6, b=1.15, c=1.1, d=0.9)
+    reached = within = 0
+    for seed in range(100):
+        table = tune(Machine(truth, 0.04, seed), *"abcde")
+        true = truth([name for name, verdict in table.verdicts.items() if verdict == "kept"], 0)
+        reached += true >= 0.9 * truth("abc", 0)
+        within += abs(table.beside["speedup"] / true - 1) < 0.1
+    assert reached >= 95 and within >= 98
+
+
+def test_the_luck_of_the_search_is_not_reported():
+    table = tune(Machine(lambda names, runs: 2 if names and runs < 3 else 1), "a")
+    assert table.by_name["a"]["reason"] == "fresh runs did not confirm its gain"
+    assert table.beside["speedup"] == 1 and "changes nothing" in table.title
+
+
+def test_wrong_results_are_rejected_by_class():
+    def loss(names, step):
+        return math.nan if "nan" in names and step == 9 else 1.01 if names - {"nan"} else 1.0
+
+    lower = change("lower", numerics=LOWER_PRECISION)
+    table = tune(Machine(product(nan=3, off=3, lower=2), loss=loss), "nan", "off", lower)
+    assert table.verdicts == {"lower": "kept", "nan": "changes-results", "off": "changes-results"}
+    assert "NaN or infinity in step 9" in table.by_name["nan"]["reason"]
+    assert table.beside["numerics"] == "lower-precision"
+    assert table.beside["deviation"] == pytest.approx(0.01)
+
+
+def test_nan_in_the_longer_run_takes_the_change_out():
+    def loss(names, step):
+        return math.nan if "b" in names and step > 30 else 1.0
+
+    table = tune(Machine(product(a=2, b=1.5), loss=loss), "a", "b")
+    assert table.verdicts == {"a": "kept", "b": "changes-results"}
+    assert table.beside["speedup"] == pytest.approx(2)
+
+
+def test_compiling_says_when_it_pays_back():
+    row = tune(Machine(product(a=2, compile=2)), "compile", "a").by_name["compile"]
+    assert row["verdict"] == "kept"
+    assert row["payback_steps"] == pytest.approx(COMPILE_SECONDS / (STEP_SECONDS / 4), rel=0.01)
+
+
+@pytest.mark.parametrize("budget", [1, 20, 45, 70])
+def test_the_budget_holds(budget):
+    machine = Machine(product(a=2, b=1.3, compile=1.5))
+    table = tune(machine, *"abcdefg", "compile", budget=budget)
+    assert machine.now <= max(budget, 5)
+    assert "failed" not in table.verdicts.values()
+    assert table.verdicts["a"] == ("kept" if budget > 1 else "not-tried")
+
+
+@pytest.mark.parametrize("after", range(1, 12))
+def test_an_interrupt_gives_what_was_proved(after):
+    def speed(names, runs):
+        if runs == after:
+            raise KeyboardInterrupt
+        return product(a=2, b=1.3)(names, runs)
+
+    table = tune(Machine(speed), "a", "b")
+    kept = [name for name, verdict in table.verdicts.items() if verdict == "kept"]
+    assert table.beside["speedup"] == pytest.approx(product(a=2, b=1.3)(kept, 0))
+    assert ("a" in kept) == (after > 2)
+
+
+def test_a_result_comes_back_from_its_json(tmp_path):
+    table = tune(Machine(product(a=2)), "a", "b", change("c", promise=0))
+    (path := tmp_path / "result.json").write_text(render(table, "json"))
+    for format in FORMATS:
+        assert render(result.read(path), format) == render(table, format)
+    for text in ("", "[]", '{"view": "tune", "rows": [{}]}', '{"view": "ops"}'):
+        path.write_text(text)
+        with pytest.raises(HotstepError, match="not a result of tune"):
+            result.read(path)

@@ -1,0 +1,169 @@
+"""From the command to the launcher. The scripts keep their own clock, so the figures are exact."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+
+import hotstep
+from hotstep.cli import main
+from hotstep.model.tunable import CHANGES_FOR
+from hotstep.tuning import trials, tuner
+from hotstep.tuning.changes import CHANGES
+from hotstep.tuning.changes.change import Change, Option, Plan
+from hotstep.tuning.launcher import Program
+from hotstep.tuning.runner import Runner
+
+TRAINING = """\
+import os, sys, time, torch
+now = 0.0
+time.perf_counter = lambda: now
+model = torch.nn.Linear(1, 1)
+for step in range(6):
+    now += 1 if os.environ.get("FAST") else 2
+    (model(torch.ones(1)).sum() * float(os.environ.get("SCALE", 1))).backward()
+print(__name__, sys.argv[1:], now, "hotstep" in sys.modules)
+"""
+MARKED = "import hotstep\nfor _ in range(6): hotstep.step()\n"
+
+
+def fast():
+    import os
+
+    os.environ["FAST"] = "1"
+
+
+def wrong():
+    import os
+
+    os.environ.update(FAST="1", SCALE="1.1")
+
+
+def hangs():
+    import time
+
+    time.sleep(999)
+
+
+def crashes():
+    import os
+
+    os.abort()
+
+
+def exhausts():
+    bytes(1 << 60)
+
+
+def planted(*functions):
+    plan = Plan([Option("Do it.", "model")], 0.5, "")
+    return [Change(function.__name__, function, lambda _: plan) for function in functions]
+
+
+@pytest.fixture
+def no_profile(monkeypatch):
+    monkeypatch.setattr(Runner, "profile", lambda *_: None)
+
+
+def test_planted_changes(project, no_profile, monkeypatch):
+    monkeypatch.setattr(trials, "_HUNG_FACTOR", 2)
+    (project / "train.py").write_text(TRAINING)
+    changes = planted(hangs, crashes, exhausts, wrong, fast)
+    table = tuner.tune(Program("train.py", []), None, 900, changes=changes)
+    rows = {row["change"]: row for row in table.rows}
+    assert {name: row["verdict"] for name, row in rows.items()} == {
+        "fast": "kept",
+        "wrong": "changes-results",
+        **dict.fromkeys(["hangs", "crashes", "exhausts"], "failed"),
+    }
+    assert "hung" in rows["hangs"]["reason"] and "crashed" in rows["crashes"]["reason"]
+    assert "MemoryError" in rows["exhausts"]["reason"]
+    assert (rows["fast"]["numerics"], rows["fast"]["line"]) == ("identical", 7)
+    assert table.beside["low"] > 1 and table.beside["output"] == "train_tuned.py"
+    assert sorted(os.listdir()) == ["train.py", "train_tuned.py"]
+    launch = [sys.executable, project / "train_tuned.py", "-x", "a b"]
+    out = subprocess.run(launch, cwd="/", capture_output=True, text=True).stdout
+    assert out == "__main__ ['-x', 'a b'] 6.0 False\n"
+
+
+def test_the_profile_is_contained_too_and_gives_the_findings(project, capsys):
+    (project / "train.py").write_text(
+        "import torch\nmodel = torch.nn.Linear(1, 1)\n"
+        "optimizer = torch.optim.SGD(model.parameters())\n"
+        "try:\n"
+        "    while True:\n"
+        "        sum(model(torch.ones(1)) for _ in range(300)).backward(); optimizer.step()\n"
+        "finally:\n"
+        "    torch.save(model.state_dict(), 'ckpt.pt')\n"
+    )
+    (project / "ckpt.pt").write_text("precious")
+    options = ["--only", "tf32", "--format", "json", "--result", "result.json"]
+    assert main(["tune", *options, "train.py"]) == 0
+    out, err = capsys.readouterr()
+    data = json.loads(out)
+    assert "will run many times" in err.splitlines()[0]
+    assert data == json.loads((project / "result.json").read_text())
+    assert data["run"]["steps"] >= 3 and (project / "ckpt.pt").read_text() == "precious"
+    assert {row["verdict"] for row in data["rows"]} == {"not-tried"} and data["speedup"] == 1
+    assert not any(finding["kind"] in CHANGES_FOR for finding in data["findings"])
+
+
+def test_a_launcher_is_replaced_only_by_name(project, no_profile):
+    (project / "job").mkdir()
+    (project / "job/__main__.py").write_text(MARKED + "import sys; print(__package__, sys.argv[1])")
+    (project / "job_tuned.py").write_text("mine")
+    options = {"module": True, "only": "tf32", "progress": False}
+    table = hotstep.tune("job", ["x"], **options)
+    assert (table.output, (project / "job_tuned.py").read_text()) == ("job_tuned_2.py", "mine")
+    assert "changes nothing" in str(table)
+    hotstep.tune("job", ["x"], output="job_tuned.py", **options)
+    out = subprocess.run([sys.executable, "job_tuned.py", "y"], capture_output=True, text=True)
+    assert out.stdout == "job y\n"
+
+
+@pytest.mark.parametrize(
+    ("script", "options", "cause"),
+    [
+        (MARKED + "{}['key']", [], "KeyError at train.py:3: 'key'"),
+        ("import sys; sys.exit(3)", [], "status 3"),
+        ("def f(:", [], "SyntaxError"),
+        ("print(1)", [], "no steps"),
+        (None, [], "no such file"),
+        (MARKED, ["--only", "magic"], "no change 'magic'"),
+        (MARKED, ["--budget", "0"], "above 0"),
+        (MARKED, ["-o", "train.py"], "would replace the script"),
+        (MARKED, ["--result", "train.py"], "would replace a script"),
+        (MARKED, ["-o", "no/such.py"], "cannot be written"),
+    ],
+)
+def test_bad_input(script, options, cause, project, capsys):
+    if script:
+        (project / "train.py").write_text(script)
+    assert main(["tune", *options, "train.py"]) == 2
+    (line,) = (x for x in capsys.readouterr().err.splitlines() if "many times" not in x)
+    assert cause in line and os.listdir() == (["train.py"] if script else [])
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_ends_the_search_with_a_result(number, project):
+    (project / "train.py").write_text(MARKED)
+    process = subprocess.Popen(
+        [sys.executable, "-m", "hotstep", "tune", "train.py"],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+    next(line for line in process.stderr if "profiling" in line)
+    process.send_signal(number)
+    out, err = process.communicate()
+    assert process.returncode == 0 and "interrupted" in out and "Traceback" not in err
+    assert (project / "train_tuned.py").exists()
+
+
+def test_findings_name_changes_that_exist():
+    named = {name for names in CHANGES_FOR.values() for name in names}
+    assert named <= {change.name for change in CHANGES}
