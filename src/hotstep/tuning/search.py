@@ -16,7 +16,7 @@ from hotstep.tuning.launcher import Choice
 from hotstep.tuning.numerics import Agreement
 from hotstep.tuning.speed import Speedup
 from hotstep.tuning.trial.orders import Report
-from hotstep.tuning.trials import BASELINE, Failed, Mix, OutOfTime, Trials
+from hotstep.tuning.trials import BASELINE, Failed, Mix, OutOfTime, Trials, names
 
 KEPT, NO_GAIN, CHANGES_RESULTS, FAILED, NOT_TRIED = VERDICTS = (
     "kept",
@@ -311,10 +311,6 @@ class Search:
 
     def _say(self, mix: Mix, found: Speedup) -> None:
         self._trials.say(f"{names(mix)}: {found.ratio:.2f}×")
-
-
-def names(mix: Mix) -> str:
-    return " + ".join(choice.change.name for choice in sorted(mix, key=lambda c: c.order))
 
 
 def _beside(base: Mix) -> str:

@@ -23,6 +23,10 @@ _MOST_PROFILED_STEPS = 50
 _HUNG_FACTOR, _HUNG_SECONDS = 4, 10
 
 
+def names(mix: Mix) -> str:
+    return " + ".join(choice.change.name for choice in sorted(mix, key=lambda c: c.order))
+
+
 class Failed(Exception):
     """A trial crashed or hung, for the reason given."""
 
