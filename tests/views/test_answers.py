@@ -134,9 +134,10 @@ def test_a_call_in_every_other_step_is_half_a_call():
 
 def test_the_tree_and_functions_lead_with_the_loop():
     assert view(gpt(2), "functions").rows[0]["name"] == "main"
-    for table in view(gpt(2), "tree"), view(gpt(2), "tree").screen:
+    whole = view(gpt(2), "tree")
+    for table, block in (whole, "GPT.h.0"), (whole.screen, "GPT.h.*"):
         names = [row["name"].strip("[]") for row in table.rows]
-        assert names.index("GPT.h.0") < names.index("GPT.wte") < names.index("torch")
+        assert names.index(block) < names.index("GPT.wte") < names.index("torch")
 
 
 TRAINING = f"""

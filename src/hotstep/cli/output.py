@@ -27,7 +27,7 @@ def print_table(table: "Table", format: str) -> None:
     if format == "csv":  # it has no place for notes, and they must not be lost
         from hotstep.render.cells import printable
 
-        for note in table.notes:
+        for note in filter(None, [table.covers, *table.notes]):
             print(f"hotstep: {printable(note)}", file=sys.stderr)
 
 

@@ -112,7 +112,7 @@ class _Name:
         seen: set[str] = set()
         for index, word in enumerate(self.words):
             says_little = word in _FILLERS or word in seen or word.rstrip("ul").isdigit()
-            worth[index] = 0 if says_little else min(len(word), 6) / spread[word] ** 0.5
+            worth[index] = 0 if says_little else min(len(word), 9) / spread[word] ** 0.5
             if self._is_path:
                 worth[index] = index + 1
             seen.add(word)

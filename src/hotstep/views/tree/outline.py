@@ -6,9 +6,11 @@ import numpy as np
 
 from hotstep.model.call_paths import EMPTY_PATH, merge_call_paths
 from hotstep.model.frames import Frame, Kind
+from hotstep.model.nodes import NONE
 from hotstep.model.table import INDENT, Column, Row, Table
 from hotstep.model.units import counted
 from hotstep.views.analysis.attribution import Attribution
+from hotstep.views.analysis.blocks import fold
 from hotstep.views.analysis.loop import Loop
 from hotstep.views.analysis.rows import CALLS, DEVICE, SELF, TOTAL, plain
 from hotstep.views.analysis.samples import SELF_SAMPLES, TOTAL_SAMPLES
@@ -49,7 +51,11 @@ def outline(attribution: Attribution) -> Table:
 
 def _branches(attribution: Attribution) -> list[_Branch]:
     profile, nodes = attribution.profile, attribution.nodes
-    paths = merge_call_paths(nodes.parent, nodes.frame)
+    blocks = fold(attribution)
+    frames = [*profile.frames, *(Frame(Kind.MODULE, block.path) for block in blocks.folded)]
+    block = np.append(blocks.of_module, NONE)[nodes.module]
+    shown_as = np.where(block == NONE, nodes.frame, len(profile.frames) + block)
+    paths = merge_call_paths(nodes.parent, shown_as)
     by_node = {
         CALLS: nodes.calls,
         SELF: nodes.self_ns,
@@ -79,7 +85,7 @@ def _branches(attribution: Attribution) -> list[_Branch]:
             continue
         node = paths.first_node[index]
         measures = {c.key: plain(values[index : index + 1], c)[0] for c, values in sums.items()}
-        frame, is_own = profile.frame_of(node), bool(attribution.is_own[node])
+        frame, is_own = frames[shown_as[node]], bool(attribution.is_own[node])
         branches[index] = _Branch(
             frame, is_own, measures, float(weight[index]), float(of_run[index])
         )
