@@ -31,6 +31,10 @@ def is_hotstep(file: str) -> bool:
     return file.startswith(_HOTSTEP) or "-packages/hotstep/" in file
 
 
+def is_installed(file: str) -> bool:
+    return bool(_INSTALLED.search(file.replace("\\", "/")))
+
+
 class OwnCode:
     """`file in OwnCode(...)`. The profile may come from another machine, so no file is opened."""
 

@@ -12,7 +12,19 @@ ACCUMULATE_GRAD = "::AccumulateGrad"
 COPY_SLICES = "::CopySlices"
 # Patterns. The first is of a node's name; the second, of what sets that apart from its operator's.
 NODE_NAME = r".*Backward\d*|torch::autograd::(AccumulateGrad|CopySlices|CppNode.*)"
+# The nodes whose gradient is as large as the whole of which they took a piece.
+SLICE_NODES, LOOKUP_NODES = (
+    r"(Select|Slice|Narrow)Backward",
+    r"(Index|IndexSelect|Gather|Take)Backward",
+)
+WRITE_NODES, EMBEDDING_NODES = r"CopySlices", r"Embedding(Bag)?Backward"
 NODE_AFFIXES = r"^.*::|Backward\d*$|_"
+
+# Anomaly detection calls this file's function in each operator, and these on each gradient.
+ANOMALY_STACK = ("torch/fx/traceback.py", ("format_stack",))
+ANOMALY_CHECKS = ("aten::isnan", "aten::_is_any_true", "aten::item")
+# Where torch.distributions checks its arguments.
+VALIDATION = ("torch/distributions/distribution.py", ("__init__", "_validate_sample"))
 
 # torch.profiler
 
@@ -33,6 +45,10 @@ OPTIMIZER_MODULE = "torch.optim.optimizer"
 
 OPTIMIZER_STEP = "Optimizer.step#"
 OPTIMIZER_ZERO_GRAD = "Optimizer.zero_grad#"
+FOREACH_OPTIMIZERS = (
+    *("Adadelta", "Adagrad", "Adam", "Adamax", "AdamW", "ASGD", "NAdam", "RAdam", "RMSprop"),
+    *("Rprop", "SGD"),
+)
 LOADER_NEXT = "enumerate(DataLoader)#"
 # What only a DataLoader's pinning thread does much of: its function, and its operator.
 PINNING = ("_pin_memory_loop", "aten::pin_memory")
@@ -161,6 +177,23 @@ MAX_POOL = "aten::max_pool2d_with_indices"
 # Their work depends on arguments that are not tensors.
 NEED_ARGUMENTS = ALL_CONVOLUTIONS | REDUCTIONS | {EMBEDDING_BACKWARD, INDEX_SELECT, MAX_POOL}
 
+SOFTMAXES = _aten("_softmax _safe_softmax")
+EXPONENTIALS = _aten("exp exp_")
+ADDITIONS = _aten("add add_")
+DIVISIONS = _aten("div div_")
+DROPOUT_ENTRIES = _aten("dropout dropout_")
+UNFUSED_ATTENTION = _aten("_scaled_dot_product_attention_math")
+MULTI_HEAD_ATTENTION = "multi_head_attention_forward"  # a function
+UNBIND = "aten::unbind"
+SORTS = _aten("sort argsort")
+SCATTERS = _aten("_index_put_impl_ index_add_ index_add scatter_add_ scatter_add index_copy_")
+# Layers with weights, which are given a sequence.
+POSITION_WISE = (
+    _aten("linear addmm mm embedding layer_norm native_layer_norm rms_norm lstm gru rnn_tanh")
+    | CONVOLUTIONS
+    | RECURRENT
+)
+
 COPIES = _aten("copy_ _to_copy clone cat _foreach_copy_ _copy_from")
 ALLOCATING_RUNTIME_CALLS = ("Malloc", "Free", "HostAlloc", "MemAlloc", "MemMap", "MemUnmap")
 COMPILED_ENTRY = ("TorchDynamo Cache Lookup", "Pregraph bytecode")
@@ -171,6 +204,10 @@ PRODUCT_KERNEL = (
     r"|conv(?!ert)|winograd|[dw]grad|fprop|triton_tem_|wvSplitK"
 )
 COPYING_KERNEL = r"(?i)nchwToNhwc|nhwcToNchw|batched_transpose|direct_copy|CatArrayBatchedCopy"
+LAYOUT_KERNEL = r"(?i)nchwToNhwc|nhwcToNchw|batched_transpose"
+FLOAT32_KERNEL = (
+    r"sgemm|scudnn|(_engine|winograd|conv)\w*<float|f32f32_f32f32|^Cijk_\w{4}_\w{4}_S_?B"
+)
 # Parts of the names of kernels that multiply float32 as TF32.
 TF32_KERNELS = ("tf32", "xf32", "tensorop_s1688", "s1688gemm")
 
@@ -182,6 +219,8 @@ TENSOR_BASE = "torch._C.TensorBase"
 
 # Parts of the names of runtime calls in which the host waits for the device.
 WAITING_RUNTIME_CALLS = ("Synchronize", "Memcpy")
+GRAPH_LAUNCH = "GraphLaunch"
+EMPTY_CACHE = "empty_cache"  # a function
 
 # Rows that CUPTI adds to torch's table for its own waits. They are numbered as launches are, so
 # torch gives them the device time of whichever operator has the same number.
@@ -206,6 +245,7 @@ COMMUNICATION_KERNEL = "(?i)[nr]ccl"  # a pattern
 GLOO_LABEL, NCCL_LABEL = "gloo:", "nccl:"
 COLLECTIVE_OPERATORS = ("c10d::", "_c10d_functional::", "c10d_functional::", "record_param_comms")
 COLLECTIVE_FILES = ("distributed/distributed_c10d.py", "distributed/_functional_collectives.py")
+DDP_FORWARD = "DistributedDataParallel.forward"  # a label
 DDP_FILE = "nn/parallel/distributed.py"
 # Patterns of the built-ins and functions in which a rank waits for the others.
 WORK_WAIT = r"<.*(_distributed_c10d\b|\bwait\b.*(pybind11|PyCapsule)|method wait>).*"

@@ -19,4 +19,4 @@ def how_to_try(kind: str) -> str | None:
     """A sentence for a finding's advice; None if the cure needs a person."""
     if kind not in CHANGES_FOR:
         return None
-    return f"`hotstep tune` can try {', '.join(CHANGES_FOR[kind])}."
+    return "`hotstep tune` can try this."

@@ -5,16 +5,32 @@ from importlib import import_module
 from hotstep.views.findings.finding import Finding
 from hotstep.views.findings.span import Span
 
-# Modules of this package. Each has `find(span: Span) -> Iterable[Finding]`.
+# Modules of this package. Each has `find(span: Span) -> Iterable[Finding]`. A general finding comes
+# after the particular ones, so that it can leave out what they explain.
 FINDINGS = (
     "input_bound",
     "tiny_ops",
     "unused_graph",
     "garbage_collection",
-    "dear_backward",
-    "device_sync",
-    "recompiles",
+    "slow_backward",
+    "debug_mode",
+    "slow_optimizer",
+    "repeated_prefix",
+    "padding",
+    "unfused_attention",
+    "precision",
+    "memory_layout",
+    "page_faults",
+    "slow_operator",
+    "dispatch_bound",
     "straggler",
+    "exposed_communication",
+    "device_allocator",
+    "device_sync",
+    "device_copies",
+    "launch_bound",
+    "host_bound",
+    "recompiles",
     "step_creep",
     "deep_stack",
 )
@@ -22,6 +38,7 @@ FINDINGS = (
 
 def find_all(span: Span) -> list[Finding]:
     """The largest saving first."""
-    modules = (import_module(f"{__name__}.{name}") for name in FINDINGS)
-    found: list[Finding] = [finding for module in modules for finding in module.find(span)]
-    return sorted(found, key=lambda finding: -(finding.saving_ns or 0))
+    span.found = []
+    for name in FINDINGS:
+        span.found += list(import_module(f"{__name__}.{name}").find(span))
+    return sorted(span.found, key=lambda finding: -(finding.saving_ns or 0))

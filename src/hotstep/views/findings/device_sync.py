@@ -7,6 +7,7 @@ import numpy as np
 
 from hotstep.model.frames import Kind
 from hotstep.model.nodes import NONE, Mask
+from hotstep.model.torch_names import COPIES
 from hotstep.views.analysis.attribution import at, holds
 from hotstep.views.analysis.grouping import by_line
 from hotstep.views.findings.finding import Finding
@@ -70,7 +71,19 @@ def _blocking(span: Span) -> Mask:
         holds(by_profiler, at(attribution.caller, attribution.caller))
         & ~attribution.within_operator
     )
-    repeated = span.calls >= LEAST_CALLS_WITHOUT_STEPS
+    calls = span.calls * (span.steps or 1)
+    repeated = calls >= LEAST_CALLS_WITHOUT_STEPS
     if span.steps:
-        repeated |= attribution.within_operator | (span.calls >= max(span.steps, 2))
-    return np.asarray(waits & profile.is_kind(Kind.RUNTIME) & repeated & ~by_profiler)
+        repeated |= attribution.within_operator | (calls >= max(span.steps, 2))
+    blocking = waits & profile.is_kind(Kind.RUNTIME) & repeated & ~by_profiler
+    return np.asarray(blocking & ~_reads_result(span))
+
+
+def _reads_result(span: Span) -> Mask:
+    """Inference has to fetch what the model gave, once. That wait is for work that it needs."""
+    attribution, nodes = span.attribution, span.nodes
+    if not span.steps or span.calls[attribution.in_backward].any():
+        return np.zeros(len(nodes), bool)
+    uploads = span.named(lambda frame: frame.kind == Kind.MEMCPY and "HtoD" in frame.name)
+    copies = span.roof.named(COPIES) & (nodes.subtree_sums(uploads) == 0)
+    return span.under(copies & (span.calls <= 1) & (attribution.module_node == NONE))

@@ -11,5 +11,10 @@ class Finding:
     file: str | None = None
     line: int | None = None
     module: str | None = None
-    saving_ns: int | None = None  # over the whole Span, never for one step
+    saving_ns: int | None = None  # over all the loop's steps, never for one
     saving_percent: float | None = None
+
+
+def kind_for_people(kind: str) -> str:
+    """Scripts depend on the released name."""
+    return "slow-backward" if kind == "dear-backward" else kind

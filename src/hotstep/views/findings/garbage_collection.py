@@ -23,10 +23,12 @@ def find(span: Span) -> Iterator[Finding]:
         where = collecting & (asked == by_call)
         total, count = span.self_ns[where].sum(), span.calls[where & _heads(span)].sum()
         # Nearly every program has one full collection somewhere, which says nothing of the rest.
-        recurring = span.of_host(total - _longest(span, where))
-        if count < LEAST_COLLECTIONS or recurring < max(LEAST_SHARE * span.wall_ns, LEAST_NS):
+        recurring = span.of_host(total - _longest(span, where) / (span.steps or 1))
+        if span.in_all_steps(count) < LEAST_COLLECTIONS or span.in_all_steps(recurring) < LEAST_NS:
             continue
-        place, ns = span.lines.dearest(span.self_ns * where)
+        if not span.is_worth(recurring, LEAST_SHARE):
+            continue
+        place, ns = span.lines.largest(span.self_ns * where)
         message = (
             f"Garbage collection takes {span.time(total)}: {span.number(count, 'collections')}."
         )
@@ -39,7 +41,12 @@ def find(span: Span) -> Iterator[Finding]:
             " lists, dicts and objects that outlive a line."
         )
         yield span.finding(
-            "garbage-collection", message, advice, place, saving_ns=span.of_host(total)
+            "garbage-collection",
+            message,
+            advice,
+            place,
+            saving_ns=span.of_host(total),
+            tunable=not by_call,
         )
 
 

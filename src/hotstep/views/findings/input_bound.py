@@ -24,13 +24,13 @@ def find(span: Span) -> Iterator[Finding]:
     loading = (span.nodes.phase == Phase.DATA) & (attribution.apart == NONE)
     waiting = span.self_ns[loading].sum()
     saving = span.of_host(waiting)
-    least = LEAST_NS_A_STEP * span.steps if span.steps else LEAST_NS
+    least = LEAST_NS_A_STEP if span.steps else LEAST_NS
     if saving < max(LEAST_SHARE * span.wall_ns, least) or _one_stall(span, waiting, least):
         return
     has_workers = any(_WITH_WORKERS in frame.name for frame in span.profile.frames)
     in_loader, in_workers = _loader_work(span)
     work = in_workers if in_workers.any() else in_loader
-    place, ns = span.lines.dearest(work)
+    place, ns = span.lines.largest(work)
     message = f"Waiting for data takes {span.time(waiting)}."
     advice = _advice(span, waiting, has_workers)
     starts = span.nodes.nearest(span.named(lambda f: f.name == f"_{_WITH_WORKERS}.__init__"))
@@ -39,10 +39,10 @@ def find(span: Span) -> Iterator[Finding]:
         message += f" Starting workers is {starting / waiting:.0%} of it."
         advice, ns = "Give the DataLoader persistent_workers=True, or fewer workers.", 0
     if ns >= LEAST_SHARE_OF_WAIT * waiting:
-        whose_time = "workers'" if in_workers.any() else "loader's"
-        message += f" This line is {ns / work.sum():.0%} of the {whose_time} own code."
+        doer = "workers'" if in_workers.any() else "loader's"
+        message += f" This line is {ns / work.sum():.0%} of the {doer} own code."
     else:  # own code does not explain the wait, so the place is the line that waits
-        place, _ = span.lines.dearest(span.self_ns * loading * (in_loader == 0))
+        place, _ = span.lines.largest(span.self_ns * loading * (in_loader == 0))
     yield span.finding("input-bound", message, advice, place, saving_ns=saving)
 
 
@@ -51,7 +51,7 @@ def _one_stall(span: Span, waiting: float, least: float) -> bool:
     sampled = span.in_sampled_steps(span.nodes.phase == Phase.DATA)
     if len(sampled) < 3:
         return False
-    longest = sampled.max()
+    longest = sampled.max() / (span.steps or 1)
     return bool(waiting - longest < max(LEAST_SHARE * (span.wall_ns - longest), least) / 2)
 
 
@@ -71,6 +71,17 @@ def _advice(span: Span, waiting: float, has_workers: bool) -> str:
     cheaper = "make a sample cheaper: prepare it once and cache it, or work on whole batches."
     if has_workers:
         return f"Raise the DataLoader's num_workers and set persistent_workers=True, or {cheaper}"
+    if (spare := _spare_cores(span, waiting)) < 1:
+        return f"No core is free for a worker, so {cheaper}"
     # So many make a batch in the time that the rest of a step takes, with one to spare.
     workers = math.ceil(waiting / max(span.wall_ns - waiting, waiting / 7)) + 1
+    workers = int(min(workers, spare))
     return f"Give the DataLoader num_workers={workers}, or {cheaper}"
+
+
+def _spare_cores(span: Span, waiting: float) -> float:
+    """A loader that waits for a disk or a network needs none."""
+    switches, cpu_ns = span.profile.run.switches, span.loop.mean_of(span.profile.steps.cpu_ns)
+    if not switches.cores or cpu_ns is None or span.wall_ns - cpu_ns > waiting / 2:
+        return math.inf
+    return switches.cores - (1 if span.attribution.has_device else switches.threads or 1)

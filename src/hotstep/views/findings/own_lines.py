@@ -1,5 +1,6 @@
 """The tree with only the lines of own code left in it."""
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from hotstep.model.nodes import (
     nearest,
     subtree_sums,
 )
+from hotstep.model.own_code import is_installed
 from hotstep.views.analysis.attribution import Attribution, at, holds
 
 
@@ -72,16 +74,51 @@ class OwnLines:
         """For each line, itself or the closest line above it that is wanted."""
         return nearest(self.parent, self._levels, wanted)
 
-    def dearest(self, values: Measures) -> tuple[Place, float]:
+    def largest(self, values: Measures) -> tuple[Place, float]:
         """The place with most of a measure of nodes. A function's own time is on its `def`."""
         attribution = self._attribution
         itself = attribution.is_own & (values > 0)
-        totals: dict[Place, float] = {}
-        sums = self.sum(values * ~itself)
-        for entry in np.flatnonzero(sums > 0).tolist():
-            totals[self.place(entry)] = totals.get(self.place(entry), 0) + sums[entry]
+        totals = self._by_place(self.sum(values * ~itself))
         for node in np.flatnonzero(itself).tolist():
             frame = attribution.profile.frame_of(node)
             place = Place(frame.file, frame.line or None)
             totals[place] = totals.get(place, 0) + values[node]
         return max(totals.items(), key=lambda item: item[1], default=(NOWHERE, 0.0))
+
+    def forward(self, values: Measures) -> Measures:
+        """A measure of nodes, with backward's part moved to the operators that it is for."""
+        origin = self._attribution.forward_node
+        known = origin != NONE
+        return np.bincount(origin[known], values[known], len(values)).astype(np.float64)
+
+    def of_user(self, values: Measures, *, forward: bool = True) -> Place:
+        """As `largest`, but outside installed packages: where a setting can be changed."""
+        return self._best(self.forward(values) if forward else values, [self._is_users])
+
+    def call_of_model(self, values: Measures) -> Place:
+        """The user's line that calls the modules with most of a measure."""
+        outside = self._attribution.module_node[self.function] == NONE
+        return self._best(self.forward(values), [self._is_users & outside, self._is_users])
+
+    @cached_property
+    def _is_users(self) -> Mask:
+        profile = self._attribution.profile
+        installed = {file: is_installed(file) for file in {frame.file for frame in profile.frames}}
+        is_users = np.array([not installed[frame.file] for frame in profile.frames], bool)
+        return np.asarray(is_users[profile.nodes.frame[self.function]])
+
+    def _best(self, values: Measures, choices: list[Mask]) -> Place:
+        """Among the first choice of lines that has any of the measure beneath it."""
+        sums = self.sum(values)
+        for wanted in choices:
+            held = np.bincount(self.nearest(wanted) + 1, sums, len(self) + 1)[1:]
+            if totals := self._by_place(held.astype(np.float64)):
+                return max(totals, key=lambda place: totals[place])
+        return self.largest(values)[0]
+
+    def _by_place(self, sums: Measures) -> dict[Place, float]:
+        totals: dict[Place, float] = {}
+        for entry in np.flatnonzero(sums > 0).tolist():
+            place = self.place(entry)
+            totals[place] = totals.get(place, 0) + sums[entry]
+        return totals

@@ -46,8 +46,8 @@ def find(span: Span) -> Iterator[Finding]:
         + f" because: {(last.reason or '').strip().partition(chr(10))[0]:.120}",
         _ADVICE,
         Place(last.place.file or None, last.place.line or None),
-        saving_ns=saving,
-        out_of_ns=whole,
+        saving_ns=saving / (span.steps or 1),
+        out_of_ns=whole / (span.steps or 1),
     )
 
 
@@ -65,10 +65,16 @@ def _from_steps(span: Span) -> Iterator[Finding]:
             f"{late.sum():,} steps after the first compiled, which took {duration(saving)}."
             f" The last was step {steps.index[late][-1]:,.0f}."
         )
-        yield span.finding("recompiles", message, _ADVICE, saving_ns=saving, out_of_ns=whole)
+        count = span.steps or 1
+        yield span.finding(
+            "recompiles", message, _ADVICE, saving_ns=saving / count, out_of_ns=whole / count
+        )
 
 
 def _after_first_step(span: Span, compiling_ns: float) -> float:
     """Steps that compile are no part of the span, so the saving is a share of more than it."""
     steps = span.profile.steps
-    return max(float(np.nansum(steps.wall_ns[steps.index > 0])), span.wall_ns + compiling_ns)
+    return max(
+        float(np.nansum(steps.wall_ns[steps.index > 0])),
+        span.in_all_steps(span.wall_ns) + compiling_ns,
+    )

@@ -1,4 +1,4 @@
-"""The stretch of a profile that findings judge, and that their savings cover."""
+"""What findings judge: one step of the loop on one rank, with the gap before it."""
 
 import copy
 from collections.abc import Callable
@@ -6,66 +6,55 @@ from functools import cached_property
 
 import numpy as np
 
-from hotstep.model.frames import Frame, Kind, Phase
+from hotstep.model.frames import DEVICE_KINDS, OPERATOR_KINDS, Frame, Kind, Phase
 from hotstep.model.nodes import NONE, Mask, Measures
+from hotstep.model.torch_names import WAITING_RUNTIME_CALLS
+from hotstep.model.tunable import how_to_try
 from hotstep.model.units import counted, duration
-from hotstep.views.analysis.attribution import Attribution
-from hotstep.views.analysis.steady import steady_nodes
+from hotstep.views.analysis.attribution import holds
+from hotstep.views.analysis.bound import bound
+from hotstep.views.analysis.causes import Cause, Causes
+from hotstep.views.analysis.loop import Loop
 from hotstep.views.findings.finding import Finding
 from hotstep.views.findings.own_lines import NOWHERE, OwnLines, Place
 
 
 class Span:
-    """The recorded steps after warm-up; without such steps, all but imports and compilation.
+    """Measures have one entry a node. They are of the main process, and the mean over ranks.
 
-    Measures have one entry a node. They are of the main process, and the mean over ranks.
+    Without steps after warm-up, they are of the whole recording less imports and compilation.
     """
 
-    def __init__(self, attribution: Attribution) -> None:
-        self.attribution, self.profile, self.nodes = (
-            attribution,
-            attribution.profile,
-            attribution.nodes,
-        )
-        profile, steady = attribution.profile, steady_nodes(attribution.profile)
-        self.steps = steady.steps
-        self.ranks = max(len(profile.ranks), 1)
-        counts = attribution.in_main & ~attribution.in_background & (not profile.flat)
-        self.counts: Mask = counts & (attribution.nearest(Kind.IMPORT, Kind.COMPILE) == NONE)
-        self.self_ns: Measures = np.nan_to_num(steady.self_ns) * self.counts / self.ranks
-        self.calls: Measures = np.nan_to_num(steady.calls) * self.counts / self.ranks
-        self.wall_ns = self._wall_ns()
+    def __init__(self, loop: Loop) -> None:
+        self.loop, self.steps, self.ranks = loop, loop.steps, loop.ranks
+        self.attribution = attribution = loop.attribution.whole
+        self.profile, self.nodes = attribution.profile, attribution.nodes
+        working = attribution.in_main & ~attribution.in_background & ~loop.starts_up
+        self.counts: Mask = working & (not self.profile.flat)
+        self.self_ns, self.calls = self.of_rank(loop.self_ns), self.of_rank(loop.calls)
+        self.wall_ns = 0.0 if self.profile.flat else loop.wall_ns
+        self.causes = Causes(loop)
+        self.roof = self.causes.roofline
+        self.found: list[Finding] = []  # so far
 
-    def _wall_ns(self) -> float:
-        steps, profile = self.profile.steps, self.profile
-        steady = (steps.warmup == 0) & ~np.isnan(steps.forward_ns)
-        if self.steps and steady.any():
-            return float(steps.wall_ns[steady].sum() / steps.count[steady].sum() * self.steps)
-        thread = self.attribution.nearest(Kind.THREAD)
-        busiest = np.bincount(thread + 1, self.self_ns).max(initial=0)
-        if profile.flat or not profile.run.wall_ns:
-            return float(busiest)
-        # A trace has gaps between its events, which are time all the same.
-        apart = self.attribution.in_main & (
-            self.attribution.nearest(Kind.IMPORT, Kind.COMPILE) != NONE
-        )
-        left_out = np.nansum(self.nodes.self_ns[apart]) / self.ranks
-        return float(max(busiest, profile.run.wall_ns - left_out - self._overhead_ns()))
+    def of_rank(self, values: Measures) -> Measures:
+        """One of the loop's or the roofline's measures, in which ranks are summed."""
+        return np.asarray(np.nan_to_num(values) * self.counts / self.ranks)
 
-    def _overhead_ns(self) -> float:
-        return float(np.nansum(self.nodes.overhead_ns[self.attribution.in_main])) / self.ranks
+    def in_all_steps(self, value: float) -> float:
+        return value * (self.steps or 1)
 
     def with_evaluation(self) -> "Span":
-        """Also the modules and operators that no step after warm-up ran."""
+        """Also the modules and operators that the loop never ran, spread over its steps."""
         if not self.steps:
             return self
         attribution, nodes, wider = self.attribution, self.nodes, copy.copy(self)
         computes = (attribution.module_node != NONE) | attribution.within_operator
-        in_steps = nodes.subtree_sums(self.calls + self.self_ns) > 0
-        outside = computes & ~in_steps & self.counts & (nodes.phase != Phase.DATA)
-        extra_ns = np.nan_to_num(nodes.self_ns) * outside / self.ranks
+        in_loop = nodes.subtree_sums(self.calls + self.self_ns) > 0
+        outside = (computes & ~in_loop & (nodes.phase != Phase.DATA)) / self.steps
+        extra_ns = self.of_rank(nodes.self_ns) * outside
         wider.self_ns, wider.wall_ns = self.self_ns + extra_ns, self.wall_ns + extra_ns.sum()
-        wider.calls = self.calls + np.nan_to_num(nodes.calls) * outside / self.ranks
+        wider.calls = self.calls + self.of_rank(nodes.calls) * outside
         return wider
 
     @property
@@ -73,26 +62,49 @@ class Span:
         """Whether the source has timed calls in a tree, which most findings need."""
         return bool(self.wall_ns > 0 and self.calls.any())
 
-    @cached_property
-    def lines(self) -> OwnLines:
-        return OwnLines(self.attribution)
-
-    @cached_property
-    def device_share(self) -> float:
-        """Turns device time, which is over all steps and ranks, into this span's."""
-        run = self.profile.run
-        covered = run.device_steps or run.recorded_steps
-        return (self.steps / covered if self.steps and covered else 1) / self.ranks
-
-    def of_host(self, saving_ns: float) -> float:
-        """What a faster host saves: with a device, no more than the time that it was idle."""
-        if not (device := self.profile.device):
-            return min(saving_ns, self.wall_ns)
-        return max(0, min(saving_ns, self.wall_ns - device.busy_ns * self.device_share))
+    # Nodes
 
     def named(self, test: Callable[[Frame], object]) -> Mask:
         """The nodes whose frame passes the test."""
         return np.array([bool(test(f)) for f in self.profile.frames], bool)[self.nodes.frame]
+
+    def under(self, heads: Mask) -> Mask:
+        """These nodes, with all that they called."""
+        return np.asarray(self.nodes.nearest(heads) != NONE) if heads.any() else heads
+
+    def with_backward(self, forward: Mask) -> Mask:
+        return holds(forward, self.attribution.forward_node)
+
+    def in_runtime(self, words: tuple[str, ...]) -> Mask:
+        """The calls into a device's runtime that have one of these words in their names."""
+        return self.named(lambda f: f.kind == Kind.RUNTIME and any(w in f.name for w in words))
+
+    @cached_property
+    def operators(self) -> Measures:
+        """The calls that the program or autograd dispatched, without their parts."""
+        return self.calls * self.attribution.dispatched * self.profile.is_kind(*OPERATOR_KINDS)
+
+    @cached_property
+    def work_ns(self) -> Measures:
+        """Own time on the side that computes: the device if there is one, and else the host."""
+        return self.of_rank(self.loop.device_ns) if self.attribution.has_device else self.self_ns
+
+    @cached_property
+    def faults_ns(self) -> Measures:
+        """The part of self_ns that went to page faults."""
+        return np.asarray(self.causes.host_ns[Cause.ALLOCATION] * (self.loop.page_faults > 0))
+
+    @cached_property
+    def operator_ns(self) -> Measures:
+        """work_ns with all that a node called, less page faults, which have a cure of their own."""
+        faults_ns = 0 if self.attribution.has_device else self.faults_ns
+        return self.nodes.subtree_sums(np.maximum(self.work_ns - faults_ns, 0))
+
+    def idle_ns(self, *causes: Cause) -> Measures:
+        """When the device had nothing to run while the host was at one of these."""
+        if not self.causes.follows_device:
+            return np.zeros(len(self.nodes))
+        return np.asarray(sum(self.causes.idle_ns[cause] for cause in causes or Cause))
 
     def in_sampled_steps(self, where: Mask) -> Measures:
         """The host time of these nodes in each of the sampled steps, of which there may be none."""
@@ -101,27 +113,66 @@ class Span:
             return np.empty(0)
         return np.asarray(samples[:, where & self.counts].sum(axis=1, dtype=float) / self.ranks)
 
+    # Savings
+
+    def of_host(self, saving_ns: float) -> float:
+        """What a faster host saves: with a device, no more than the time that it was idle."""
+        busy_ns = self.loop.device.busy_ns / self.ranks if self.loop.device else 0
+        return float(max(0, min(saving_ns, self.wall_ns - busy_ns)))
+
+    def of_work(self, saving_ns: float) -> float:
+        """What less work_ns saves. A device that the host does not wait for saves nothing."""
+        return float(max(0, min(saving_ns, self._awaited_ns)))
+
+    @cached_property
+    def _awaited_ns(self) -> float:
+        if not self.attribution.has_device or bound(self.loop).on_device:
+            return self.wall_ns
+        waits_ns = self.self_ns[self.in_runtime(WAITING_RUNTIME_CALLS)].sum()
+        # A host that has to wait for room in the queue does so in calls that launch.
+        busy_ns = self.work_ns[self.profile.is_kind(*DEVICE_KINDS)].sum()
+        return float(max(waits_ns, 2 * busy_ns - self.wall_ns))
+
+    def is_worth(self, saving_ns: float, least_share: float = 0.05) -> bool:
+        return bool(saving_ns >= least_share * self.wall_ns > 0)
+
+    def saved_by(self, *kinds: str) -> float:
+        """What the findings so far would save in a step."""
+        total_ns = sum(one.saving_ns or 0 for one in self.found if one.kind in kinds)
+        return total_ns / (self.steps or 1)
+
+    # Places
+
+    @cached_property
+    def lines(self) -> OwnLines:
+        return OwnLines(self.attribution)
+
     def module_of(self, weights: Measures) -> str | None:
         """The innermost module that holds most of the weight."""
         modules, charged = self.profile.modules, self.attribution.charged_module_node
         inside = charged != NONE
         held = np.bincount(self.nodes.module[charged[inside]], weights[inside], len(modules))
+        most = 0.8 * weights.sum()
         for index in reversed(range(len(modules))):
-            if held[index] > 0.8 * weights.sum():
+            if held[index] > most:
                 return modules[index].path
             if modules[index].parent != NONE:
                 held[modules[index].parent] += held[index]
         return None
 
+    # Words
+
     def time(self, ns: float) -> str:
-        """In words, for one step if there are steps."""
-        return f"{duration(ns / self.steps)} a step" if self.steps else duration(ns)
+        return f"{duration(ns)} a step" if self.steps else duration(ns)
+
+    def share(self, ns: float) -> str:
+        return f"{min(ns / self.wall_ns, 1):.0%} of {'a step' if self.steps else 'the run'}"
 
     def number(self, count: float, nouns: str) -> str:
-        if self.steps and count >= 2 * self.steps:
-            return f"{count / self.steps:,.0f} {nouns} a step"
+        if self.steps and count >= 2:
+            return f"{count:,.0f} {nouns} a step"
         over = f" in {counted(self.steps, 'step')}" if self.steps else ""
-        return f"{count:,.0f} {nouns}{over}"
+        return f"{self.in_all_steps(count):,.0f} {nouns}{over}"
 
     def finding(
         self,
@@ -133,7 +184,13 @@ class Span:
         saving_ns: float,
         module: str | None = None,
         out_of_ns: float | None = None,
+        tunable: bool = True,
     ) -> Finding:
+        """Both times are of one step. Without `tunable`, tune's changes miss this case of it."""
         whole = self.wall_ns if out_of_ns is None else out_of_ns
-        percent = round(min(100 * saving_ns / whole, 100), 1) if whole > 0 else None
-        return Finding(kind, message, advice, *place, module, round(saving_ns), percent)
+        saving_ns = min(saving_ns, whole) if whole > 0 else saving_ns
+        percent = round(float(100 * saving_ns / whole), 1) if whole > 0 else None
+        if tunable and (offer := how_to_try(kind)):
+            advice = f"{advice} {offer}"
+        total_ns = round(self.in_all_steps(saving_ns))
+        return Finding(kind, message, advice, *place, module, total_ns, percent)

@@ -25,6 +25,8 @@ _ADVICE = (
 def find(span: Span) -> Iterator[Finding]:
     steps = span.profile.steps
     steady = (steps.warmup == 0) & (steps.wall_ns > 0)
+    if span.saved_by("repeated-prefix"):  # which says why they grow
+        return
     if steady.sum() < LEAST_STEPS:
         return
     each = (steps.wall_ns / steps.count)[steady]
@@ -42,7 +44,7 @@ def find(span: Span) -> Iterator[Finding]:
     place, share = _growing_line(span)
     if place.file:
         message += f" This line is {share:.0%} of what slow steps add."
-    count = span.steps or steps.count[steady].sum()
+    count = 1 if span.steps else steps.count[steady].sum()
     yield span.finding(
         "step-creep",
         message,
@@ -70,5 +72,5 @@ def _growing_line(span: Span) -> tuple[Place, float]:
     # Backward belongs to the line that made its forward operator.
     in_backward = attribution.in_backward & (attribution.site != NONE)
     charged = np.where(in_backward, attribution.site, attribution.index)
-    place, ns = span.lines.dearest(np.bincount(charged, added, len(added)).astype(float))
+    place, ns = span.lines.largest(np.bincount(charged, added, len(added)).astype(float))
     return (place, ns / added.sum()) if ns > 0.3 * added.sum() else (NOWHERE, 0)

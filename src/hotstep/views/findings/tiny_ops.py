@@ -6,6 +6,7 @@ import numpy as np
 
 from hotstep.model.frames import DEVICE_KINDS, OPERATOR_KINDS, Kind, Phase
 from hotstep.model.nodes import NONE, Indices, Mask, Measures
+from hotstep.model.torch_names import RUN_BACKWARD, UNBIND
 from hotstep.model.units import duration
 from hotstep.views.analysis.attribution import at, holds
 from hotstep.views.analysis.source import is_recording
@@ -36,7 +37,7 @@ def find(span: Span) -> Iterator[Finding]:
     dispatched = (
         attribution.dispatched & span.profile.is_kind(*OPERATOR_KINDS) & ~attribution.in_backward
     )
-    if span.calls[dispatched].sum() < LEAST_OPERATORS or not len(span.lines):
+    if span.in_all_steps(span.calls[dispatched].sum()) < LEAST_OPERATORS or not len(span.lines):
         return
     turns, loops = _loops(span)
     loop_of_line = np.full(len(span.lines), NONE, np.int32)
@@ -46,7 +47,7 @@ def find(span: Span) -> Iterator[Finding]:
     line = at(line, attribution.forward_node)  # a batch shortens backward too
     loop = np.where(attribution.apart == NONE, at(loop_of_line, line), NONE)
     ns, calling_ns = _costs(span)
-    least = max(LEAST_OPERATORS, LEAST_OPERATORS_A_STEP * (span.steps or 0))
+    least = max(LEAST_OPERATORS / (span.steps or 1), LEAST_OPERATORS_A_STEP)
     large = np.bincount(loop + 1, calling_ns)[1:] >= LEAST_SHARE * span.wall_ns
     for number in np.flatnonzero(large).tolist():
         inside = loop == number
@@ -59,13 +60,12 @@ def find(span: Span) -> Iterator[Finding]:
         typical = turns[line[inside]][calling_ns[inside].argmax()]
         saving = span.of_host(calling * (1 - 1 / typical))
         each = ns[inside & attribution.within_operator & ~attribution.in_backward].sum() / operators
-        if saving >= LEAST_SHARE * span.wall_ns:
+        also = " with its backward" if (inside & attribution.in_backward).any() else ""
+        if span.is_worth(saving, LEAST_SHARE):
             yield span.finding(
                 "tiny-ops",
                 f"A loop of {typical:,.0f} turns dispatches {span.number(operators, 'operators')},"
-                f" of {duration(each)} each. It takes {span.time(ns[inside].sum())}"
-                + " with its backward" * bool((inside & attribution.in_backward).any())
-                + ".",
+                f" of {duration(each)} each. It takes {span.time(ns[inside].sum())}{also}.",
                 _ADVICE,
                 list(loops)[number],
                 module=span.module_of(ns * inside),
@@ -77,11 +77,11 @@ def _loops(span: Span) -> tuple[Measures, dict[Place, list[int]]]:
     """How often each line runs when its function does, and the lines of each loop to batch."""
     lines = span.lines
     runs, entered = _runs(span), span.calls[_loop_owner(span)]
-    turns = runs / np.maximum(entered, span.steps or 1)
+    turns = runs / np.maximum(entered, 1)
     # Turns that train, or take a batch from a loader, are steps.
     trains = span.calls * np.isin(span.nodes.phase, (Phase.OPTIMIZER, Phase.DATA))
     trains += span.calls * _engine(span)
-    is_step = (lines.with_callees(trains) >= runs) & (runs > 0)
+    is_step = (lines.with_callees(trains) >= 0.999 * runs) & (runs > 0)
     stepping = set(zip(lines.function[is_step].tolist(), runs[is_step].tolist(), strict=True))
     found: dict[Place, list[int]] = {}
     for entry in np.flatnonzero(turns >= LEAST_TURNS).tolist():
@@ -132,7 +132,7 @@ def _loop_place(span: Span, entry: int, runs: Measures) -> Place:
 def _over_data(span: Span, place: Place, entries: list[int]) -> bool:
     source, line = span.profile.sources.get(place.file or "", {}), place.line or 0
     if not source:  # a trace: a loop over a tensor takes it apart first
-        takes = span.named(lambda frame: frame.name == "aten::unbind") & (span.calls > 0)
+        takes = span.named(lambda frame: frame.name == UNBIND) & (span.calls > 0)
         line_of = span.lines.nearest(np.isin(span.lines.function, span.lines.function[entries]))
         return bool((at(line_of, span.lines.of_node[takes]) != NONE).any())
     header = source[line] if loop_header(source, line) == line else None
@@ -150,15 +150,15 @@ def _costs(span: Span) -> tuple[Measures, Measures]:
     calls = span.calls * ~span.profile.is_kind(*DEVICE_KINDS)
     made = np.bincount(attribution.caller[called], calls[called], len(calls))
     shares = attribution.is_own & (made > 0)
-    from_caller = (span.self_ns / np.maximum(made, 1))[attribution.caller] * calls
+    from_caller = (span.self_ns / np.maximum(made, 1e-9))[attribution.caller] * calls
     from_caller *= called & holds(shares, attribution.caller)
     engine, is_node = _engine(span), span.profile.is_kind(Kind.BACKWARD)
     engine_ns = span.self_ns[engine & ~attribution.awaits_backward].sum()
-    from_caller += engine_ns * calls * is_node / max(calls[is_node].sum(), 1)
+    from_caller += engine_ns * calls * is_node / max(calls[is_node].sum(), 1e-9)
     own = span.self_ns * ~shares
     limit = calls * (CALL_NS if is_recording(span.profile) else TRACED_CALL_NS)
     return own + from_caller, np.minimum(own, limit) + np.minimum(from_caller, limit)
 
 
 def _engine(span: Span) -> Mask:
-    return span.named(lambda frame: frame.kind == Kind.BUILTIN and "run_backward" in frame.name)
+    return span.named(lambda frame: frame.kind == Kind.BUILTIN and RUN_BACKWARD in frame.name)

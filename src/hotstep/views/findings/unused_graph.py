@@ -7,6 +7,7 @@ import numpy as np
 from hotstep.model.frames import Kind, Phase
 from hotstep.model.nodes import NONE, Mask, Measures
 from hotstep.model.paths import place
+from hotstep.model.torch_names import ACCUMULATE_GRAD
 from hotstep.views.analysis.attribution import at, holds
 from hotstep.views.findings.finding import Finding
 from hotstep.views.findings.own_lines import NOWHERE, Place
@@ -26,14 +27,14 @@ def find(span: Span) -> Iterator[Finding]:
         return
     span = span.with_evaluation()
     made, unused = _graph_nodes(span)
-    if unused.sum() < LEAST_NODES:
+    if unused.sum() < (fewest := LEAST_NODES / (span.steps or 1)):
         return
     for where, call, line in _causes(span, made, unused):
         count = unused[where].sum()
         ns = (
             span.self_ns[where & (span.attribution.apart == NONE)].sum() * count / made[where].sum()
         )
-        if count < LEAST_NODES or span.of_host(ns) < LEAST_SHARE * span.wall_ns:
+        if count < fewest or span.of_host(ns) < LEAST_SHARE * span.wall_ns:
             continue
         saving = count * NODE_NS + min(COLD_SHARE * ns, count * MOST_COLD_NS)
         at_line = "" if line == NOWHERE else " here" if call == line else " here and nearby"
@@ -56,7 +57,7 @@ def _graph_nodes(span: Span) -> tuple[Measures, Measures]:
     # What backward builds, as a checkpoint or a second derivative does, is used in other ways.
     forward = ~attribution.in_backward & (nodes.phase != Phase.BACKWARD) & span.counts
     made = np.nan_to_num(nodes.graph_nodes) * forward * (calls > 0)
-    runs = span.profile.is_kind(Kind.BACKWARD) & ~span.named(lambda f: "AccumulateGrad" in f.name)
+    runs = span.profile.is_kind(Kind.BACKWARD) & ~span.named(lambda f: ACCUMULATE_GRAD in f.name)
     ran = np.bincount(nodes.origin[runs] + 1, calls[runs], len(nodes) + 1)
     unlinked, ran = ran[0], ran[1:]
     # An operator may make nodes that it then replaces, so a call is judged by its best-used node.
@@ -92,7 +93,7 @@ def _causes(span: Span, made: Measures, unused: Measures) -> Iterator[tuple[Mask
     needed = {lines.place(int(entry)) for entry in np.flatnonzero(lines.sum(made - unused) > 0)}
     sizes = np.bincount(function + 1, unused)[1:]
     for node in np.argsort(-sizes)[:3].tolist():
-        if sizes[node] < LEAST_NODES:
+        if span.in_all_steps(sizes[node]) < LEAST_NODES:
             break
         choices, total, call = outermost & (lines.function == node), sizes[node], None
         while True:

@@ -13,6 +13,7 @@ from hotstep.views.analysis.definition import Options, View
 from hotstep.views.analysis.loop import Loop
 from hotstep.views.analysis.rows import PLACE_KEYS, whole
 from hotstep.views.analysis.selection import for_screen
+from hotstep.views.findings.finding import kind_for_people
 from hotstep.views.findings.span import Span
 from hotstep.views.stacks import threads_now
 from hotstep.views.steps import PHASES
@@ -36,7 +37,7 @@ _TOPICS = (Topic.STEPS, Topic.SAMPLES, Topic.SCHEDULE, Topic.DEVICE, Topic.COMPI
 def build(attribution: Attribution, options: Options) -> Table:
     attribution = attribution.whole
     profile, views, loop = attribution.profile, available(attribution), Loop(attribution)
-    span, steps = Span(attribution), pace(profile)
+    span, steps = Span(loop), pace(profile)
     table = Table("summary", COLUMNS, [asdict(finding) for finding in findings.find_all(span)])
     table.beside = _beside(loop, steps)
     table.title = overview.title(profile)
@@ -134,7 +135,10 @@ def screen(table: Table, attribution: Attribution, options: Options) -> Table:
     shown = for_screen(table, keys, limit=len(table.rows))
     shown.columns.insert(1, Column("saving", heading="would save"))
     steps = 1 if options.per_step else Loop(attribution).steps
-    shown.rows = [row | {"saving": saving_in_words(row, steps)} for row in shown.rows]
+    shown.rows = [
+        row | {"kind": kind_for_people(row["kind"]), "saving": saving_in_words(row, steps)}
+        for row in shown.rows
+    ]
     tables = [section for section in table.sections if section.view in VIEWS]
     return layout.fit(table, shown, tables, all_findings=options.limit is not None)
 

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from hotstep.model import torch_names as names
 from hotstep.model.frames import Kind
 from hotstep.model.nodes import NONE, Mask, Measures
 from hotstep.model.ranks import COMMUNICATION
-from hotstep.model.torch_names import BACKWARD_PREFIX
 from hotstep.model.units import three_digits
 from hotstep.views.analysis.attribution import at, holds
 from hotstep.views.analysis.grouping import Grouping, by_line, group
@@ -22,16 +22,37 @@ USUAL_RATIO = 2  # one gradient for the input and one for the weight
 LEAST_RATIO, LEAST_RATIO_OF_UNKNOWN_CAUSE = 4, 8
 ENGINE_NS = 5_000  # what the engine takes to run any node, however small
 
+# By autograd node: for a line that runs many times in a step, and for one that runs once.
 _ADVICE = {
-    r"(Select|Slice|Narrow)Backward": "Each index makes a gradient as large as the whole tensor."
-    " Take all the pieces at once, with unbind(), split() or chunk().",
-    r"(Index|IndexSelect|Gather|Take)Backward": "Each lookup makes a gradient as large as the whole"
-    " tensor. Look up all the indices in one call, or use an nn.Embedding with sparse=True.",
-    r"CopySlices": "Each write into a slice copies the gradient of the whole tensor. Collect the"
-    " pieces in a list, and join them once with torch.stack() or torch.cat().",
-    r"Embedding(Bag)?Backward": "Each lookup makes a gradient as large as the whole table, and tied"
-    " uses add those up. Look up once a step, with sparse=True if the optimizer takes it.",
+    names.SLICE_NODES: (
+        "Each index makes a gradient as large as the whole tensor. Take all the pieces at once,"
+        " with unbind(), split() or chunk().",
+        "The gradient is as large as the whole tensor. Compute only the part that is used, by"
+        " taking it earlier.",
+    ),
+    names.LOOKUP_NODES: (
+        "Each lookup makes a gradient as large as the whole tensor. Look up all the indices in one"
+        " call.",
+        "The gradient is as large as the whole tensor. If that is a weight, look it up through an"
+        " nn.Embedding with sparse=True.",
+    ),
+    names.WRITE_NODES: (
+        "Each write into a slice copies the gradient of the whole tensor. Collect the pieces in a"
+        " list, and join them once with torch.stack() or torch.cat().",
+        "A write into a slice copies the gradient of the whole tensor. Build the tensor with"
+        " torch.cat() or torch.where().",
+    ),
+    names.EMBEDDING_NODES: (
+        "Each lookup makes a gradient as large as the whole table. Look up all the indices in one"
+        " call.",
+        "The gradient is as large as the whole table, though few rows were used. Set sparse=True,"
+        " with SGD or SparseAdam for that weight, or freeze it.",
+    ),
 }
+_TIED_ADVICE = (
+    "The gradient is as large as the whole table, and is then added to the tied layer's. Set the"
+    " embedding's sparse=True: the sum stays dense, so the optimizer can stay as it is."
+)
 _OTHER_ADVICE = "Try an equivalent operator or layout, or detach() inputs that need no gradient."
 
 
@@ -40,7 +61,7 @@ def find(span: Span) -> Iterator[Finding]:
     if not span.has_calls or not attribution.in_backward.any():
         return
     ns, rows = _cost(span), _rows(span)
-    # Recomputation and second derivatives are dear by design.
+    # Recomputation and second derivatives are slow by design.
     second = holds(attribution.in_backward, at(span.nodes.origin, attribution.backward_node))
     is_backward = (
         attribution.in_backward & ~attribution.recomputed & ~second & ~attribution.no_origin
@@ -49,16 +70,18 @@ def find(span: Span) -> Iterator[Finding]:
     engine = ENGINE_NS * rows.sum(span.calls, is_backward & span.profile.is_kind(Kind.BACKWARD))
     savings = backward - USUAL_RATIO * forward
     beyond_engine = backward - engine * (not attribution.has_device)
-    large = (savings >= max(LEAST_SHARE * span.wall_ns, LEAST_NS)) & (forward > 0)
+    savings = np.minimum(savings, span.of_work(span.wall_ns))
+    large = (savings >= max(LEAST_SHARE * span.wall_ns, LEAST_NS / (span.steps or 1))) & (
+        forward > 0
+    )
     for row in np.flatnonzero(large).tolist():
         here = rows.row == row
-        name, share = _dearest_node(span, ns * (here & is_backward))
-        advice = next((text for key, text in _ADVICE.items() if re.search(key, name)), None)
-        advice = advice if share > 0.5 else None
+        name, share = _slowest_node(span, ns * (here & is_backward))
+        advice = _advice(span, name, here & is_backward) if share > 0.5 else None
         least = LEAST_RATIO if advice else LEAST_RATIO_OF_UNKNOWN_CAUSE
         if beyond_engine[row] < least * forward[row] or not _usually(span, here, least):
             continue
-        label, on = rows.labels[row], " on the device" * attribution.has_device
+        label, on = rows.labels[row], " on the device" if attribution.has_device else ""
         of = f" of {label['name']}" if "name" in label else ""
         yield span.finding(
             "dear-backward",
@@ -68,20 +91,32 @@ def find(span: Span) -> Iterator[Finding]:
             advice or _OTHER_ADVICE,
             Place(label.get("file"), label.get("line")),
             module=span.module_of(ns * (here & is_backward)),
-            saving_ns=min(savings[row], span.wall_ns),
+            saving_ns=savings[row],
         )
+
+
+def _advice(span: Span, name: str, here: Mask) -> str | None:
+    """None if the node is not one that is known to be slow."""
+    pattern = next((pattern for pattern in _ADVICE if re.search(pattern, name)), None)
+    if pattern is None:
+        return None
+    heads = here & span.named(lambda frame: frame.name == names.BACKWARD_PREFIX + name)
+    # Gradients accumulate over several passes, in each of which a line may run once.
+    engine = span.named(lambda frame: names.RUN_BACKWARD in frame.name)
+    accumulates = span.named(lambda frame: frame.name.endswith(names.ACCUMULATE_GRAD))
+    passes = max(span.calls[engine].sum() or span.calls[accumulates].max(initial=0), 1)
+    if span.calls[heads].max() > 1.5 * passes:
+        return _ADVICE[pattern][0]
+    # The engine adds a gradient to one that came before as it evaluates the node.
+    adds = span.roof.named(names.ADDITIONS) & span.nodes.of_parent(heads, False)
+    is_tied = pattern == names.EMBEDDING_NODES and span.calls[adds].any()
+    return _TIED_ADVICE if is_tied else _ADVICE[pattern][1]
 
 
 def _cost(span: Span) -> Measures:
     """The device's time if there is one. Under DDP, backward also talks to the other ranks."""
-    attribution = span.attribution
     talks = span.named(lambda f: COMMUNICATION.search(f.name) or re.search("c10d|ddp", f.name))
-    ns = (
-        attribution.device_ns * span.counts * span.device_share
-        if attribution.has_device
-        else span.self_ns
-    )
-    return np.asarray(ns * (span.nodes.nearest(talks) == NONE) * (attribution.apart == NONE))
+    return np.asarray(span.work_ns * ~span.under(talks) * (span.attribution.apart == NONE))
 
 
 def _rows(span: Span) -> Grouping:
@@ -102,10 +137,10 @@ def _rows(span: Span) -> Grouping:
     )
 
 
-def _dearest_node(span: Span, ns: Measures) -> tuple[str, float]:
+def _slowest_node(span: Span, ns: Measures) -> tuple[str, float]:
     by_frame = np.bincount(span.nodes.frame[span.attribution.backward_node], ns)
     name = span.profile.frames[int(by_frame.argmax())].name
-    return name.removeprefix(BACKWARD_PREFIX), float(by_frame.max() / ns.sum())
+    return name.removeprefix(names.BACKWARD_PREFIX), float(by_frame.max() / ns.sum())
 
 
 def _usually(span: Span, here: Mask, ratio: float) -> bool:

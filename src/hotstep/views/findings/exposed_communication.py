@@ -1,0 +1,70 @@
+"""Collectives that no computation hides."""
+
+import re
+from collections.abc import Iterator
+
+from hotstep.model import torch_names as names
+from hotstep.model.frames import Phase
+from hotstep.model.nodes import Mask, Measures
+from hotstep.views.analysis.causes import Cause
+from hotstep.views.findings.finding import Finding
+from hotstep.views.findings.span import Span
+
+LEAST_SHARE = 0.15
+
+_ADVICE = {
+    r"all_?gather|reduce_?scatter": "Prefetch the next layer's weights, shard over fewer ranks,"
+    " or use a larger batch.",
+    r"all_?to_?all|send_?recv": "Start the exchange with async_op=True and wait only where its"
+    " result is needed, or send less, in a smaller type.",
+}
+_FOR_GRADIENTS = (
+    "Reduce less often, by accumulating gradients under no_sync(), or send less, with DDP's"
+    " bf16_compress_hook."
+)
+_OTHERWISE = (
+    "Start collectives with async_op=True and wait only where the result is needed, or join small"
+    " ones into one."
+)
+
+
+def find(span: Span) -> Iterator[Finding]:
+    if not span.wall_ns:
+        return
+    causes = span.causes
+    ns = (causes.busy_ns if causes.follows_device else causes.host_ns)[Cause.COMMUNICATION]
+    if span.attribution.has_device and not causes.follows_device:
+        return
+    if causes.follows_device and not ns.any():  # gloo's, beside a device
+        ns = span.idle_ns(Cause.COMMUNICATION)
+    exposed = ns.sum() - span.saved_by("straggler")
+    # The rest of the step can hide only as much as it lasts. Beyond that, less has to be sent.
+    saving = min(exposed, max(span.wall_ns - ns.sum(), exposed / 2))
+    if not span.is_worth(exposed, LEAST_SHARE):
+        return
+    message = f"Collectives take {span.share(ns.sum())}, with no computation beside them."
+    if span.ranks == 1:
+        message += (
+            " Some may be a wait for a slower rank, which all the ranks' profiles would show."
+        )
+    yield span.finding(
+        "exposed-communication",
+        message,
+        _advice(span, ns),
+        span.lines.of_user(ns, forward=False),
+        saving_ns=saving,
+    )
+
+
+def _advice(span: Span, ns: Measures) -> str:
+    def most(where: Mask) -> bool:
+        return bool(2 * ns[where].sum() > ns.sum())
+
+    def named(pattern: str) -> Mask:
+        return span.named(lambda frame: re.search(pattern, frame.name[:200], re.IGNORECASE))
+
+    for pattern, advice in _ADVICE.items():
+        if most(span.under(named(pattern))):
+            return advice
+    has_ddp = any(names.DDP_FORWARD in frame.name for frame in span.profile.frames)
+    return _FOR_GRADIENTS if has_ddp and most(span.nodes.phase == Phase.BACKWARD) else _OTHERWISE

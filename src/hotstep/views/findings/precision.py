@@ -1,0 +1,135 @@
+"""Products in a type that is slow on this hardware."""
+
+import re
+from collections.abc import Iterator
+
+import numpy as np
+
+from hotstep.model import torch_names as names
+from hotstep.model.frames import Kind
+from hotstep.model.nodes import Mask, Measures
+from hotstep.model.peaks import TF32
+from hotstep.model.run import Peaks
+from hotstep.model.units import three_digits
+from hotstep.views.analysis.causes import Cause
+from hotstep.views.findings.finding import Finding
+from hotstep.views.findings.span import Span
+
+LEAST_SHARE = 0.1
+LEAST_RATIO = 1.5  # of the peaks
+MOST_RATIO_ON_DEVICE = 3  # real layers wait for memory long before they reach the 16-bit peak
+REACHED = 0.7  # of the faster type's peak, on a CPU
+CAST_CALL_NS = 20_000  # for autocast to cast a product's inputs, however small they are
+
+# Libraries that train a model have a setting for it, by how one of their files ends.
+_SETTINGS = {
+    "transformers/trainer.py": "Give TrainingArguments {short}=True",
+    "pytorch/trainer/trainer.py": 'Give the Trainer precision="{mixed}-mixed"',
+    "pytorch_lightning/trainer/trainer.py": 'Give the Trainer precision="{mixed}-mixed"',
+}
+
+
+def find(span: Span) -> Iterator[Finding]:
+    if not span.has_calls or not (peaks := span.roof.peaks):
+        return
+    on_device = span.attribution.has_device
+    half = "float16" if on_device and "bfloat16" not in peaks.products else "bfloat16"
+    for slow, fast in (("float64", "float32"), ("float32", half)):
+        if slow not in peaks.products or fast not in peaks.products:
+            continue
+        estimate = _on_device if on_device else _on_cpu
+        ns, saved, rated_as = estimate(span, peaks, slow, fast)
+        ratio = peaks.products[fast] / peaks.products[rated_as]
+        saving = span.of_work(saved.sum())
+        if ratio < LEAST_RATIO or not span.is_worth(saving, LEAST_SHARE):
+            continue
+        yield span.finding(
+            "precision",
+            f"Products in {rated_as} take {span.share(ns.sum())}, and"
+            f" {'the GPU' if on_device else 'this CPU'} multiplies {fast}"
+            f" {three_digits(ratio)} times as fast.",
+            _advice(span, peaks, rated_as, fast),
+            span.lines.call_of_model(ns),
+            module=span.module_of(ns),
+            saving_ns=saving,
+            tunable=slow == "float32",
+        )
+
+
+def _on_cpu(span: Span, peaks: Peaks, slow: str, fast: str) -> tuple[Measures, Measures, str]:
+    """Each product's time and its saving, which is negative for a small one."""
+    roof = span.roof
+    products = roof.works & (roof.flops > 0) & (roof.dtype == slow)
+    flops, ns = span.of_rank(roof.flops), span.operator_ns * products
+    saved = np.zeros(len(ns))
+    for family, rates in families(span, peaks):
+        if slow in rates and fast in rates:
+            gain_ns = flops * 1e9 * (1 / rates[slow] - 1 / (REACHED * rates[fast]))
+            saved[family] = np.minimum(gain_ns, ns * (1 - rates[slow] / rates[fast]))[family]
+    if slow == "float64":  # nothing is cast, and every other operator moves half as much
+        moves = roof.works & (roof.dtype == slow) & (roof.bound != "overhead")
+        return ns, span.operator_ns * moves * (1 - 1 / LEAST_RATIO), slow
+    saved -= span.calls * CAST_CALL_NS + span.of_rank(roof.memory_ns) / 2
+    if _slows_attention(span, peaks):
+        products &= ~roof.named(names.ALL_ATTENTION)
+    return ns, saved * products, slow
+
+
+def families(span: Span, peaks: Peaks) -> list[tuple[Mask, dict[str, float]]]:
+    """A CPU's kernels, with their rates by type. A later family takes its nodes from the first."""
+    roof = span.roof
+    return [
+        (roof.is_product, peaks.products),
+        (roof.is_convolution, peaks.convolutions),
+        (roof.named(names.ATTENTION), peaks.attention),
+        (roof.named(names.ATTENTION_BACKWARD), peaks.attention_backward),
+    ]
+
+
+def _slows_attention(span: Span, peaks: Peaks) -> bool:
+    """Some CPUs' kernel for its backward is many times slower in bfloat16."""
+    flops, lost_ns = span.of_rank(span.roof.flops), 0.0
+    for family, rates in families(span, peaks)[2:]:
+        if "float32" in rates and "bfloat16" in rates:
+            lost_ns += flops[family].sum() * 1e9 * (1 / rates["bfloat16"] - 1 / rates["float32"])
+    return span.is_worth(lost_ns, 0.02)
+
+
+def _on_device(span: Span, peaks: Peaks, slow: str, fast: str) -> tuple[Measures, Measures, str]:
+    """By kernel, whose name gives the type in a trace without shapes."""
+    roof, nodes = span.roof, span.nodes
+
+    def kernels(pattern: str) -> Mask:
+        return span.named(lambda f: f.kind == Kind.KERNEL and re.search(pattern, f.name))
+
+    typed = nodes.nearest(roof.works & (roof.flops > 0))
+    known = np.append(roof.peak_type, "")[typed]
+    by_name = np.where(kernels(names.FLOAT32_KERNEL), "float32", "")
+    by_name = np.where(kernels("|".join(names.TF32_KERNELS)), TF32, by_name)
+    dtype = np.where(known == "", by_name, known)
+    large = np.append(roof.bound, "")[typed] != "overhead"
+    math_ns = span.causes.busy_ns[Cause.MATRIX_MATH] * large
+    types = [t for t in (slow, TF32)[: 1 + (slow == "float32")] if t in peaks.products]
+    ratios = {t: min(peaks.products[fast] / peaks.products[t], MOST_RATIO_ON_DEVICE) for t in types}
+    saved = sum(math_ns * (dtype == t) * (1 - 1 / ratio) for t, ratio in ratios.items())
+    commonest = max(types, key=lambda t: math_ns[dtype == t].sum())
+    return math_ns * np.isin(dtype, types), np.asarray(saved), commonest
+
+
+def _advice(span: Span, peaks: Peaks, slow: str, fast: str) -> str:
+    if slow == "float64":
+        return "Make the model and its inputs float32 with .float(), if 7 digits are enough."
+    on_device, files = span.attribution.has_device, {f.file for f in span.profile.frames}
+    device = "cuda" if on_device else "cpu"
+    advice = f'Call the model under torch.autocast("{device}", torch.{fast})'
+    if fast == "float16" and span.attribution.in_backward.any():
+        advice += ", with a GradScaler"
+    for end, setting in _SETTINGS.items():
+        if any(file.endswith(end) for file in files):
+            short, mixed = ("bf16", "bf16") if fast == "bfloat16" else ("fp16", "16")
+            advice = setting.format(short=short, mixed=mixed)
+    if not on_device and _slows_attention(span, peaks):
+        advice += ", but keep scaled_dot_product_attention in float32, where it is faster"
+    if on_device and slow == "float32" and TF32 in peaks.products:
+        advice += ', or call torch.set_float32_matmul_precision("high")'
+    return f"{advice}. Results change a little."
