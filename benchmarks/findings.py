@@ -4,96 +4,107 @@ python -m benchmarks.findings [--rounds N] [KIND ...]
 """
 
 import argparse
-import gc
+import json
+import os
 import runpy
 import statistics
+import subprocess
+import sys
+import tempfile
 import time
-from contextlib import contextmanager
 from pathlib import Path
-
-import torch
 
 import hotstep
 from benchmarks.figures import report
 from hotstep.model.units import duration
 
-EXAMPLES = Path(__file__).resolve().parent.parent / "examples"
+EXAMPLES = Path(__file__).resolve().parent.parent / "examples" / "findings"
+# An example's name, and enough steps that its set-up counts little.
 STEPS = {
-    "input-bound": 60,  # so that starting the workers, which happens once, counts little
+    "input-bound": 40,
     "tiny-ops": 60,
     "unused-graph": 200,
     "garbage-collection": 12,
-    "dear-backward": 10,
+    "slow-backward": 10,
+    "precision": 20,
+    "slow-optimizer": 60,
+    "memory-layout": 20,
+    "page-faults": 20,
+    "unfused-attention": 15,
+    "padding": 30,
+    "repeated-prefix": 120,
+    "debug-mode": 30,
+    "dispatch-bound": 600,
+    "slow-operator": 20,
+    "exposed-communication": 12,
 }
+KINDS = {"slow-backward": "dear-backward"}
+RANKS = {"exposed-communication": 2}
 
 
-@contextmanager
-def collector_restored():
-    """One of the remedies changes the garbage collector's settings."""
-    thresholds = gc.get_threshold()
-    try:
-        yield
-    finally:
-        gc.unfreeze()
-        gc.set_threshold(*thresholds)
-
-
-def step_ns(main, healthy, steps):
-    with collector_restored():
+def measure(name, healthy, rounds):
+    """A step's time, and the estimate for it; None if there is no such finding."""
+    main = runpy.run_path(str(EXAMPLES / f"{name.replace('-', '_')}.py"))["main"]
+    steps, times = STEPS[name], []
+    main(healthy, 2)  # lazy imports
+    for _ in range(rounds):
         started = time.perf_counter_ns()
         main(healthy, steps)
-        return (time.perf_counter_ns() - started) / steps
-
-
-def estimate_ns(main, kind, steps):
-    """For one step; None if the finding is missing."""
+        times.append((time.perf_counter_ns() - started) / steps)
     with hotstep.profile() as recording:
-        main(False, steps)
-    summary = recording.result.summary()
-    savings = [row["saving_ns"] for row in summary.rows if row["kind"] == kind]
-    return savings[0] / summary.phase_steps if savings else None
+        main(healthy, steps)
+    rows = recording.result.summary(per_step=True).rows
+    savings = [row["saving_ns"] for row in rows if row["kind"] == KINDS.get(name, name)]
+    return statistics.median(times), savings[0] if savings else None
 
 
-def compare(kind, rounds):
-    main = runpy.run_path(str(EXAMPLES / "findings" / f"{kind.replace('-', '_')}.py"))["main"]
-    steps = STEPS[kind]
-    step_ns(main, False, 2), step_ns(main, True, 2)  # lazy imports
-    estimates, savings = [], []
-    for turn in range(rounds):
-        order = (False, True) if turn % 2 else (True, False)
-        took = {healthy: step_ns(main, healthy, steps) for healthy in order}
-        savings.append(took[False] - took[True])
-        if turn % 2 == 0:
-            estimates.append(estimate_ns(main, kind, steps))
-    if None in estimates:
-        report(f"{kind}: found", "no", "yes", False)
-        return
-    estimate, saving = statistics.median(estimates), statistics.median(savings)
-    report(f"{kind}: estimated saving a step", duration(estimate))
-    report(f"{kind}: measured saving a step", duration(saving))
-    ratio = saving / estimate
-    report(f"{kind}: measured / estimated", f"{ratio:.2f}", "0.5 to 2", 0.5 <= ratio <= 2)
+def as_rank(name, rounds, rank, folder):
+    """The healthy twin comes second, since some remedies hold for the rest of the process."""
+    import torch
+    import torch.distributed as dist
+
+    torch.set_num_threads(1)
+    if name in RANKS:
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
+        dist.init_process_group("gloo", f"file://{folder}/store", world_size=RANKS[name], rank=rank)
+    results = [measure(name, healthy, rounds) for healthy in (False, True)]
+    Path(folder, f"{rank}.json").write_text(json.dumps(results))
+    if name in RANKS:
+        dist.destroy_process_group()
 
 
-def healthy_transformer():
-    step = runpy.run_path(str(EXAMPLES / "transformer.py"))["make_step"]("large")
-    with hotstep.profile() as recording:
-        for _ in range(12):
-            step()
-    kinds = [row["kind"] for row in recording.result.summary().rows]
-    report("findings in transformer.py large", ", ".join(kinds) or "none", "none", not kinds)
+def compare(name, rounds):
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, "-m", "benchmarks.findings", name, f"--rounds={rounds}"]
+        ranks = [
+            subprocess.Popen([*command, f"--rank={rank}", f"--folder={folder}"])
+            for rank in range(RANKS.get(name, 1))
+        ]
+        if {rank.wait() for rank in ranks} != {0}:
+            report(f"{name}: ran", "no", "yes", False)
+            return
+        (slow_ns, estimate), (fast_ns, in_twin) = json.loads(Path(folder, "0.json").read_text())
+    found = "neither" if estimate is None else "the example" if in_twin is None else "both"
+    report(f"{name}: found in", found, "the example", found == "the example")
+    if estimate is not None:
+        ratio = (slow_ns - fast_ns) / estimate
+        report(f"{name}: estimated saving a step", duration(estimate))
+        report(f"{name}: measured saving, of {duration(slow_ns)}", duration(slow_ns - fast_ns))
+        report(f"{name}: measured / estimated", f"{ratio:.2f}", "0.5 to 2", 0.5 <= ratio <= 2)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("kinds", nargs="*", metavar="KIND", help=", ".join(STEPS))
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rank", type=int, help=argparse.SUPPRESS)
+    parser.add_argument("--folder", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
-    torch.set_num_threads(1)
-    for kind in arguments.kinds or STEPS:
-        compare(kind, arguments.rounds)
-    if not arguments.kinds:
-        healthy_transformer()
+    if arguments.folder:
+        as_rank(arguments.kinds[0], arguments.rounds, arguments.rank, arguments.folder)
+        return
+    for name in arguments.kinds or STEPS:
+        compare(name, arguments.rounds)
 
 
 if __name__ == "__main__":

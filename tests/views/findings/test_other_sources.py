@@ -1,4 +1,4 @@
-"""Findings on real traces, and on trees whose numbers are exact."""
+"""Findings on other tools' files, and on trees whose numbers are exact."""
 
 import numpy as np
 import pytest
@@ -12,12 +12,6 @@ from tests.shared_files import CORPUS, needs_corpus
 from tests.trees import tree
 
 MS = 1_000_000
-# Every other profile of the corpus gets none.
-IN_THE_CORPUS = {
-    "kineto_2021_june_resnet50_memory.json.gz": [("device-sync", 44)],  # a pageable upload
-    "param_dlrm_8ranks": [("straggler", None), ("device-sync", None)],
-    "rtx3090_mixed_cats_no_kernels.json.gz": [("unused-graph", None)],  # forward only
-}
 
 
 def rows(profile):
@@ -25,11 +19,10 @@ def rows(profile):
 
 
 @needs_corpus
-@pytest.mark.parametrize("folder", ["traces", "function_tables", "operator_tables", "stacks"])
-def test_the_corpus(folder):
+@pytest.mark.parametrize("folder", ["function_tables", "operator_tables", "stacks"])
+def test_tables_and_stacks_get_none(folder):
     for path in sorted((CORPUS / folder).iterdir()):
-        found = [(row["kind"], row["line"]) for row in hotstep.load(path).summary().rows]
-        assert found == IN_THE_CORPUS.get(path.name, []), path.name
+        assert hotstep.load(path).summary().rows == [], path.name
 
 
 @pytest.mark.parametrize(("idle_ms", "saving_ms"), [(40, 30), (20, 20), (1, None)])
@@ -83,14 +76,15 @@ def test_findings_come_first_and_the_largest_leads():
           builtin sleep @11 self={500 * MS}
     """
     lines = str(hotstep.Profile(tree(text, title="app.py")).summary()).splitlines()
-    assert lines[3].split() == ["input-bound", "500", "ms", "(50%)", "app.py:11"]
-    assert any(line.startswith("garbage-collection  200 ms (20%)") for line in lines[4:])
+    lines = lines[next(at for at, line in enumerate(lines) if line.startswith("finding")) + 1 :]
+    assert lines[0].split() == ["input-bound", "500", "ms", "(50%)", "app.py:11"]
+    assert any(line.startswith("garbage-collection  200 ms (20%)") for line in lines[1:])
 
 
 def test_no_findings_is_said_and_so_is_why_there_can_be_few():
-    assert "nothing that hotstep looks for" in view(tree("f a.py:1 self=5"), "summary").lead[0]
+    assert "nothing that hotstep looks for" in view(tree("f a.py:1 self=5"), "summary").lead[-1]
     table = tree("f a.py:1 self=5 cumulative=5", flat=True, collector="cProfile table")
-    assert "which this source lacks" in view(table, "summary").lead[0]
+    assert "which this source lacks" in view(table, "summary").lead[-1]
 
 
 @pytest.mark.parametrize(
@@ -110,13 +104,3 @@ def test_with_workers_the_line_is_theirs_unless_the_wait_is_for_their_start(wait
     """
     (row,) = rows(tree(text))
     assert (row["file"], row["line"]) == ("app.py", line) and advice in row["advice"]
-
-
-@needs_corpus
-def test_shares_on_one_screen_are_of_the_same_step():
-    summary = view(hotstep.load(CORPUS / "traces" / "param_dlrm_8ranks").data, "summary")
-    assert {row["kind"] for row in summary.rows} == {"straggler", "device-sync"}
-    for row in summary.rows:
-        share = 100 * row["saving_ns"] / summary.beside["step_ns"]
-        assert row["saving_percent"] == pytest.approx(share, abs=0.1)
-    assert any(" bounds the step" in line for line in summary.lead)

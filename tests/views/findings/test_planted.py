@@ -70,14 +70,21 @@ def found(profile, kind=None):
     return [row for row in view(profile, "summary").rows if kind in (None, row["kind"])]
 
 
-def the_one(profile, kind):
+def the_one(profile, kind, example=None):
     (row,) = found(profile, kind)
-    assert (row["file"], row["line"]) == marked(path_of(kind)), row
+    assert (row["file"], row["line"]) == marked(path_of(example or kind)), row
     return row
 
 
+def particular(profile):
+    """Where every call takes as long, dispatch bounds any program."""
+    return [
+        row for row in found(evenly_timed(profile)) if row["kind"] in ("tiny-ops", "unused-graph")
+    ]
+
+
 def kinds_of(program):
-    return [row["kind"] for row in found(evenly_timed(record(program).data))]
+    return [row["kind"] for row in particular(record(program).data)]
 
 
 @pytest.mark.parametrize("every", [1, 3])
@@ -104,7 +111,7 @@ def test_findings_that_rest_on_counts(kind, every):
     row = the_one(evenly_timed(planted(kind, False, 12, every=every)), kind)
     evidence = "200 turns dispatches 1,000 operators" if kind == "tiny-ops" else "300 autograd"
     assert evidence in row["message"]
-    assert found(evenly_timed(planted(kind, True, 12, every=every))) == []
+    assert particular(planted(kind, True, 12, every=every)) == []
 
 
 def test_without_steps_the_loop_over_samples_is_named_and_not_the_main_loop():
@@ -114,7 +121,7 @@ def test_without_steps_the_loop_over_samples_is_named_and_not_the_main_loop():
         for _ in range(20):
             step()
 
-    (row,) = found(evenly_timed(record(main).data))
+    (row,) = particular(record(main).data)
     assert row["kind"] == "tiny-ops"
     assert (row["file"], row["line"]) == marked(EXAMPLES / "tiny_ops.py", "for v in samples")
 
@@ -189,10 +196,10 @@ def test_garbage_collection():
         gc.set_threshold(*thresholds)
 
 
-def test_dear_backward():
-    row = the_one(planted("dear-backward", False, 6), "dear-backward")
+def test_slow_backward():
+    row = the_one(planted("slow-backward", False, 6), "dear-backward", "slow-backward")
     assert "SelectBackward0" in row["message"] and "unbind()" in row["advice"]
-    twin = found(planted("dear-backward", True, 6), "dear-backward")
+    twin = found(planted("slow-backward", True, 6), "dear-backward")
     # A busy machine can stall any other line in a run as short as this.
     assert not [row for row in twin if "Select" in row["message"] or "Unbind" in row["message"]]
 

@@ -22,7 +22,7 @@ def find(span: Span) -> Iterator[Finding]:
     wait = f"{duration(gap)} a step" if rank.steps else duration(gap)
     message = f"The other ranks wait {wait} for rank {rank.rank}."
     busier = [other.rank for other in ranks if _work_ns(other) > _work_ns(rank)]
-    if busier:
+    if busier and 2 * sum(ns for _, ns in causes) < gap:
         causes = []
         listed = ", ".join(map(str, busier[:_RANKS_NAMED]))
         message += f" It has less work than {'ranks' if busier[1:] else 'rank'} {listed}."

@@ -1,0 +1,29 @@
+"""Convolutions reorder their tensors in every call. With --healthy, those are channels_last."""
+
+import sys
+
+import torch
+from torch import nn
+
+
+def block():
+    return nn.Sequential(
+        nn.Conv2d(64, 64, 3, padding=1, groups=64), nn.Conv2d(64, 64, 1), nn.ReLU()
+    )
+
+
+def main(healthy, steps=20):
+    layout = torch.channels_last if healthy else torch.contiguous_format
+    model = nn.Sequential(block(), block()).to(memory_format=layout)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+    images = torch.randn(8, 64, 32, 32).to(memory_format=layout)
+    for _ in range(steps):
+        optimizer.zero_grad()
+        outputs = model(images)  # found here
+        outputs.square().mean().backward()
+        optimizer.step()
+
+
+if __name__ == "__main__":
+    torch.set_num_threads(1)
+    main(healthy="--healthy" in sys.argv)
