@@ -125,6 +125,13 @@ def test_under_noise_the_figure_is_true_and_little_is_missed():
     assert reached >= 95 and within >= 98
 
 
+def test_small_gains_that_are_lost_in_noise_are_kept_together():
+    truth = product(a=1.1, b=1.1, c=1.1)
+    tables = [tune(Machine(truth, 0.08, seed), *"abc") for seed in range(40)]
+    assert sum(list(table.verdicts.values()).count("kept") for table in tables) > 2 * 40
+    assert any("only as part of" in row["reason"] for table in tables for row in table.rows)
+
+
 def test_the_luck_of_the_search_is_not_reported():
     table = tune(Machine(lambda names, runs: 2 if names and runs < 3 else 1), "a")
     assert table.by_name["a"]["reason"] == "fresh runs did not confirm its gain"

@@ -95,6 +95,8 @@ class Net(nn.Module):
     def __init__(self):
         super().__init__()
         self.conv, self.lstm, self.out = nn.Conv2d(3, 4, 3), nn.LSTM(4, 4), nn.Linear(4, 2)
+    def generate(self):
+        return torch.is_autocast_enabled("cpu")
     def forward(self, x):
         x = self.conv(x)
         assert x.dtype == torch.bfloat16 and x.is_contiguous(memory_format=torch.channels_last)
@@ -114,6 +116,7 @@ for batch in loader:
     optimizer.step()
 assert loader.num_workers == 1 and loader.pin_memory and iter(loader) is iter(loader)
 assert optimizer.defaults["fused"] and all(w.is_contiguous() for w in model.parameters())
+assert model.generate() and not torch.is_autocast_enabled("cpu")
 optimizer.load_state_dict(optimizer.state_dict())
 torch.save(model, io.BytesIO())
 

@@ -42,7 +42,7 @@ def from_profile(facts: Facts, profile: Profile) -> Evidence:
         matches = (f for f, names in AUTOCAST_FAMILIES.items() if re.search(names, row["name"]))
         if family := next(matches, None):
             ns[family] += row["device_self_ns"] or row["self_ns"] or 0
-    ns[OPTIMIZER] = (summary.beside["phases"] or {}).get("optimizer_ns") or 0
+    ns[OPTIMIZER] = round(loop.mean_of(profile.steps.optimizer_ns) or 0)
     if not loop.wall_ns:
         return Evidence(facts, None, summary.rows, summary.run)
     shares = {part: min(time / loop.wall_ns, 1) for part, time in ns.items()}

@@ -13,7 +13,7 @@ from hotstep.model.tunable import CHANGES_FOR
 from hotstep.model.units import counted, duration, size
 from hotstep.tuning import numerics, speed
 from hotstep.tuning.changes.change import CLASSES, IDENTICAL, LOWER_PRECISION, ROUNDING
-from hotstep.tuning.search import KEPT, NOT_TRIED, VERDICTS, Attempt, Search
+from hotstep.tuning.search import CLEAR, KEPT, NOT_TRIED, VERDICTS, Attempt, Search
 from hotstep.tuning.trial.orders import Report
 from hotstep.tuning.trials import BASELINE, Trials
 
@@ -148,7 +148,7 @@ def _row(attempt: Attempt, search: Search, trials: Trials) -> Row:
 
 
 def _why_kept(row: Row) -> str:
-    reason = "its gain is clear of the noise"
+    reason: str = row["reason"]
     if row["payback_steps"] is not None:
         reason += f"; compiling pays back after {counted(row['payback_steps'], 'step')}"
     if row["other_random"]:
@@ -244,7 +244,7 @@ def _shown(row: Row) -> Row:
     if row["verdict"] == KEPT:
         where = place(row["file"], row["line"])
         by_hand = f"By hand{f', at {where}' if where else ''}: {row['edit']}"
-        words = words.partition("; ")[2]
+        words = words.removeprefix(CLEAR).removeprefix("; ")
         words = f"{by_hand} {words[:1].upper()}{words[1:]}." if words else by_hand
     elif words:
         words = f"{words[0].upper()}{words[1:]}."

@@ -6,7 +6,7 @@ The state is a whole answer at every moment, so an interrupted search loses noth
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import product
+from functools import partial
 
 from hotstep.model.tunable import CHANGES_FOR
 from hotstep.tuning import speed
@@ -25,16 +25,18 @@ KEPT, NO_GAIN, CHANGES_RESULTS, FAILED, NOT_TRIED = VERDICTS = (
     "failed",
     "not-tried",
 )
+CLEAR = "its gain is clear of the noise"
 _LEAST_PROMISE = 0.02
-_WORTH_KEEPING, _WORTH_COMPILING = 1.02, 1.05
+_WORTH_KEEPING, _WORTH_MORE = 1.02, 1.05  # the second for compiling, or for several at once
 _PLAIN_GAIN = 1.15  # one run that is surely this much faster needs no second
+_SURELY = 1.01  # what the whole must gain at the low end of its interval
 _NOT_TO_MISS = 1.08
 _MOST_RUNS, _MOST_PAIRS = 6, 8  # of a set in the search, and in the confirmation
 _PRECISE = 1.15  # high over low, at which the confirmation stops
 _LONGER = 3  # times the search's steps, in the confirmation
 
 
-@dataclass
+@dataclass(eq=False)
 class Attempt:
     """What is known of one change."""
 
@@ -84,9 +86,16 @@ class Search:
         quick.sort(key=lambda attempt: -attempt.alone.ratio if attempt.alone else 0)
         quick.sort(key=lambda attempt: bool(attempt.change.builds_on))
         slow = [attempt for attempt in hopeful if attempt.change.compiles]
-        for is_patient, attempt in product((False, True), [*quick, *slow]):
+        turns = [
+            *(partial(self._try_with_the_best, attempt, False) for attempt in quick),
+            partial(self._try_the_unclear_together, quick),
+            *(partial(self._try_with_the_best, attempt, False) for attempt in slow),
+            *(partial(self._try_with_the_best, attempt, True) for attempt in [*quick, *slow]),
+            partial(self._try_the_unclear_together, quick),
+        ]
+        for turn in turns:
             with suppress(OutOfTime):
-                self._try_with_the_best(attempt, is_patient)
+                turn()
         trials.reserve = 0
         with suppress(OutOfTime):
             while self.kept and not self._confirm():
@@ -111,6 +120,8 @@ class Search:
     def _try_alone(self, attempts: list[Attempt]) -> None:
         trials, since_baseline = self._trials, 1
         for attempt in attempts:
+            if self.kept and trials.left < 3 * len(attempts) * trials.cost(BASELINE):
+                return  # time is short, so the rest are tried only on top of the best
             waiting, attempt.choices = attempt.choices, []
             for choice in waiting:
                 if choice.option.is_fallback and attempt.choices:
@@ -144,7 +155,7 @@ class Search:
 
     def _try_with_the_best(self, attempt: Attempt, is_patient: bool) -> None:
         trials, choices = self._trials, attempt.choices
-        if not choices or not (attempt.alone or attempt.change.compiles):
+        if not choices:
             return
         if attempt.choice and attempt.speedup and is_patient:
             # The noise is better known by now. Could it still hide a gain that matters?
@@ -163,39 +174,68 @@ class Search:
             if trials.compare(BASELINE, first).high < 1 and not has_base:
                 return
         for choice in choices:
-            if choice not in self.best:
+            is_spare = choice.option.is_fallback and choice is not choices[0] and attempt.agreement
+            if choice not in self.best and not is_spare:
                 self._challenge(attempt, choice, is_patient)
 
     def _challenge(self, attempt: Attempt, choice: Choice, is_patient: bool) -> None:
-        """Runs the best set with and without a choice in turn, until the difference is clear."""
-        trials, best = self._trials, self.best
-        base = frozenset(c for c in best if c.change is not attempt.change)
-        mix, least = base | {choice}, _WORTH_COMPILING if choice.change.compiles else _WORTH_KEEPING
+        trials = self._trials
+        base = frozenset(c for c in self.best if c.change is not attempt.change)
+        mix = base | {choice}
         if len(trials.runs[BASELINE]) < 2:
             self._run_again(BASELINE)
         if mix in trials.runs:
             agreement: Agreement | None = trials.judge(mix, trials.runs[mix][0])
         else:
             agreement = self._first_run(attempt, choice, base)
-        while agreement and not agreement.objection:
-            found, runs = trials.compare(best, mix), len(trials.runs[mix])
-            is_sure = found.low > (_PLAIN_GAIN if runs < 2 else 1) and found.ratio > least
-            if is_sure:
+        if not agreement or agreement.objection:
+            return
+        least = _WORTH_MORE if choice.change.compiles else _WORTH_KEEPING
+        try:
+            if self._beats_the_best(mix, least, is_patient):
                 self._keep(attempt, choice, base, agreement)
-                return
-            if attempt not in self.kept:
+        except Failed as failure:
+            self._reject(attempt, choice, FAILED, str(failure))
+        finally:
+            if attempt not in self.kept and attempt.verdict != FAILED:
                 self._note(attempt, choice, base, agreement)
+
+    def _try_the_unclear_together(self, attempts: list[Attempt]) -> None:
+        """Gains that are each lost in the noise may stand out as one."""
+        trials, best = self._trials, self.best
+        unclear = {
+            attempt: attempt.choice
+            for attempt in attempts
+            if attempt.verdict == NO_GAIN and attempt.choice and attempt.speedup
+            if attempt.speedup.ratio > _WORTH_KEEPING
+        }
+        mix = best | set(unclear.values())
+        if len(unclear) < 2 or mix in trials.runs:
+            return
+        with suppress(Failed):
+            agreement = trials.judge(mix, trials.run(mix))
+            self._say(mix, trials.compare(BASELINE, mix))
+            if not agreement.objection and self._beats_the_best(mix, _WORTH_MORE, True):
+                for attempt in unclear:
+                    attempt.verdict, attempt.agreement = KEPT, agreement
+                    attempt.reason = f"its gain is clear only as part of {names(mix - best)}"
+                self.kept += unclear
+                self._prove_from_the_search()
+
+    def _beats_the_best(self, mix: Mix, least: float, is_patient: bool) -> bool:
+        """Runs the two sets in turn, until the difference is clear or there is little hope."""
+        trials, best = self._trials, self.best
+        while True:
+            found, runs = trials.compare(best, mix), len(trials.runs[mix])
+            if found.low > (_PLAIN_GAIN if runs < 2 else 1) and found.ratio > least:
+                return True
             is_hopeful = found.high > _NOT_TO_MISS if is_patient else found.ratio > least
             if not is_hopeful or runs >= (_MOST_RUNS if is_patient else _MOST_RUNS // 2):
-                return
-            try:
-                if len(trials.runs[best]) <= runs + 1:
-                    self._run_again(best)
-                trials.run(mix)
-                self._say(mix, trials.compare(BASELINE, mix))
-            except Failed as failure:
-                self._reject(attempt, choice, FAILED, str(failure))
-                return
+                return False
+            if len(trials.runs[best]) <= runs + 1:
+                self._run_again(best)
+            trials.run(mix)
+            self._say(mix, trials.compare(BASELINE, mix))
 
     def _first_run(self, attempt: Attempt, choice: Choice, base: Mix) -> Agreement | None:
         """None if the choice fails or changes the results."""
@@ -231,7 +271,7 @@ class Search:
 
     def _keep(self, attempt: Attempt, choice: Choice, base: Mix, agreement: Agreement) -> None:
         self._note(attempt, choice, base, agreement)
-        attempt.verdict, attempt.reason = KEPT, ""
+        attempt.verdict, attempt.reason = KEPT, CLEAR
         self.kept = [*(other for other in self.kept if other is not attempt), attempt]
         self._prove_from_the_search()
 
@@ -291,10 +331,10 @@ class Search:
                 return False
             found = speed.compare(runs[BASELINE], runs[best], trials.runs.values())
             self._say(best, found)
-            is_precise = found.low > 1 and found.high / found.low < _PRECISE
+            is_precise = found.low > _SURELY and found.high / found.low < _PRECISE
             is_refuted = found.ratio < _WORTH_KEEPING and (pairs > 2 or found.high < _NOT_TO_MISS)
             # If the budget ends while too few runs agree with the search, its own figure stands.
-            is_open = found.low <= 1 and pairs < 3 and found.ratio > searched.speedup.low
+            is_open = found.low <= _SURELY and pairs < 3 and found.ratio > searched.speedup.low
             fresh = Proof(found, agreement, runs[BASELINE], runs[best], True)
             self.proof = searched if is_open else fresh
             if pairs > 1 and (is_precise or is_refuted):
@@ -305,7 +345,7 @@ class Search:
     def withdraw_if_refuted(self) -> None:
         """Keeps nothing if the fresh runs did not show the gain that the search saw."""
         proof = self.proof
-        if proof and (proof.speedup.low <= 1 or proof.speedup.ratio < _WORTH_KEEPING):
+        if proof and (proof.speedup.low <= _SURELY or proof.speedup.ratio < _WORTH_KEEPING):
             while self.kept:
                 self._drop_the_last(NO_GAIN, "fresh runs did not confirm its gain")
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from statistics import fmean, variance
+from statistics import fmean
 
 from hotstep.tuning.trial.orders import Report
 
@@ -45,7 +45,7 @@ def compare(
     gain = fmean(groups[0]) - fmean(groups[1])
     groups += [[math.log(s) for s in step_seconds(runs)] for runs in repeats if len(runs) > 1]
     freedom = sum(len(group) - 1 for group in groups)
-    squares = sum(variance(group) * (len(group) - 1) for group in groups if len(group) > 1)
+    squares = sum((time - fmean(group)) ** 2 for group in groups for time in group)
     noise = max(math.sqrt(squares / freedom), _LEAST_NOISE) if freedom else 4 * _LEAST_NOISE
     t = _T[max(known for known in _T if known <= max(freedom, 1))]
     margin = t * noise * math.sqrt(1 / len(before) + 1 / len(after))

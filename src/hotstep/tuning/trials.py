@@ -117,7 +117,10 @@ class Trials:
             raise OutOfTime
         limit = _HUNG_FACTOR * max(self.cost(mix, steps), self.cost(BASELINE, steps))
         compiles = any(choice.change.compiles for choice in mix) and mix not in self._costs
-        limit = self.left if compiles else limit + _HUNG_SECONDS
+        # Compiling is of use only if there is time for a second run.
+        limit = self.left - 2 * self.cost(BASELINE) if compiles else limit + _HUNG_SECONDS
+        if limit < _HUNG_SECONDS + self.cost(BASELINE):
+            raise OutOfTime
         outcome = self._start(mix, replace(self._asked, steps=steps), limit)
         report = outcome.report
         if outcome.timed_out and compiles:

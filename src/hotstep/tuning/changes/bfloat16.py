@@ -9,14 +9,18 @@ from hotstep.tuning.runtime import around_models
 
 def bfloat16(device: str, in_float32: list[str]) -> None:
     """Run each outermost module under autocast, and hand its results back in float32."""
+    import functools
+    import inspect
+
     import torch
 
     def widen(value: Any) -> Any:
         if isinstance(value, torch.Tensor):
             return value.float() if value.dtype == torch.bfloat16 else value
         if isinstance(value, dict):
-            for key in list(value):
-                value[key] = widen(value[key])
+            for key, item in list(value.items()):
+                if (wider := widen(item)) is not item:
+                    value[key] = wider
         elif isinstance(value, tuple) and hasattr(value, "_make"):
             return value._make(map(widen, value))
         elif type(value) in (tuple, list):
@@ -24,7 +28,8 @@ def bfloat16(device: str, in_float32: list[str]) -> None:
         return value
 
     def lowered(call: Any, model: Any, args: Any, kwargs: Any) -> Any:
-        if torch.is_autocast_enabled(device) or next(model.parameters()).dtype != torch.float32:
+        weight = next(model.parameters(), None)
+        if torch.is_autocast_enabled(device) or weight is None or weight.dtype != torch.float32:
             return call(model, *args, **kwargs)
         with torch.autocast(device, torch.bfloat16):
             return widen(call(model, *args, **kwargs))
@@ -40,8 +45,17 @@ def bfloat16(device: str, in_float32: list[str]) -> None:
 
         setattr(owner, name, wide)
 
-    around_models(lowered)
+    def lower_generate(model_class: Any, **options: Any) -> None:
+        # Around the whole of it, autocast converts each weight once, and not for every token.
+        super(nn.Module, model_class).__init_subclass__(**options)
+        if inspect.isfunction(generate := inspect.getattr_static(model_class, "generate", None)):
+            model_class.generate = functools.wraps(generate)(
+                lambda self, /, *args, **kwargs: lowered(generate, self, args, kwargs)
+            )
+
     nn = torch.nn
+    nn.Module.__init_subclass__ = classmethod(lower_generate)
+    around_models(lowered)
     if "attention" in in_float32:
         keep_in_float32(nn.functional, "scaled_dot_product_attention")
     for layer in (nn.Conv1d, nn.Conv2d, nn.Conv3d) if "convolution" in in_float32 else ():

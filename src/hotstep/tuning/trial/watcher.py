@@ -164,7 +164,10 @@ class Watcher:
         seconds = last.instant.seconds - steady[0].instant.seconds
         if self._scout.optimizers and self._rule in ("backward", "module"):
             return seconds >= _PATIENCE * self._asked.seconds
-        is_long = seconds >= self._asked.seconds and min(steps, len(steady)) >= _LEAST_STEPS
+        # After a slow start, more steps cost little and steady the figure.
+        start = self._boundaries[0].instant.seconds - self._clock.start.seconds
+        enough = min(max(start / 2, self._asked.seconds), 2 * self._asked.seconds)
+        is_long = seconds >= enough and min(steps, len(steady)) >= _LEAST_STEPS
         return is_long or steps >= _MOST_STEPS
 
     def _report(self, report: Report) -> None:
