@@ -304,7 +304,7 @@ class Search:
     def _confirm(self) -> bool:
         """False if a change had to go, and what is left needs confirming in its turn."""
         trials, best, searched = self._trials, self.best, self.proof
-        if not searched:
+        if not searched or trials.cost(BASELINE) + trials.cost(best) > trials.left:
             return True
         steps = trials.steps
         for factor in () if trials.first.ended else range(_LONGER, 1, -1):

@@ -45,7 +45,7 @@ def bfloat16(device: str, in_float32: list[str]) -> None:
 
         setattr(owner, name, wide)
 
-    def lower_generate(model_class: Any, **options: Any) -> None:
+    def lower_generate(model_class: Any, /, **options: Any) -> None:
         # Around the whole of it, autocast converts each weight once, and not for every token.
         super(nn.Module, model_class).__init_subclass__(**options)
         if inspect.isfunction(generate := inspect.getattr_static(model_class, "generate", None)):
