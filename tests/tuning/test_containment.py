@@ -64,7 +64,8 @@ WAYS = {
         shutil.copytree(at("out"), at("copy")); shutil.rmtree(at("out"))
         assert names("copy/deep") == ["old.pt"] and "out" not in names(".")
         os.makedirs(at("out/deep")); assert names("out/deep") == []
-        shutil.move(at("log.txt"), tempfile.mkdtemp()); shutil.rmtree(at("copy"))
+        with tempfile.TemporaryDirectory() as folder: shutil.move(at("log.txt"), folder)
+        shutil.rmtree(at("copy"))
     """,
     "deleting": """
         try: os.rmdir(at("out/deep")); sys.exit("a full folder went")
@@ -89,6 +90,11 @@ WAYS = {
         assert len(glob.glob(at("out/*.pt"))) == 2 and len(list(os.walk(at("out")))) == 2
         assert [n for n in names(".") if os.path.islink(at(n))] == ["best.pt", "latest"]
         assert Path(__file__).resolve().parent == Path.cwd()
+    """,
+    "chdir": """
+        subprocess.run("echo shell > old.pt", shell=True, check=True, cwd=at("out/deep"))
+        os.chdir(at("out")); Path("ckpt.pt").write_text("new")
+        assert [open(name).read() for name in ("ckpt.pt", "deep/old.pt")] == ["new", "shell\\n"]
     """,
     "sqlite": """
         with sqlite3.connect(at("out/runs.db")) as db: db.execute("create table runs (loss)")

@@ -60,6 +60,7 @@ def test_other_random_numbers_are_held_against_another_seed():
         agreement = verdict(run(lambda i, x=loss: x, lambda i: i + 100), reseeded=reseeded)
         assert (agreement.other_random, not agreement.objection) == (is_fine, is_fine)
     assert verdict(run(lambda i: 2.06), reseeded=reseeded).objection
+    assert verdict(run(lambda i: 2.00001, lambda i: i + 100)).other_random
     assert verdict(run(lambda i: 2.06), moves=True, reseeded=reseeded).other_random
 
 

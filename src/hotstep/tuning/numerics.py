@@ -22,7 +22,7 @@ _SPREAD = 3  # times what other random numbers do
 
 @dataclass(frozen=True)
 class Agreement:
-    numerics: str | None  # None if the results go beyond the change's class, or were not seen
+    numerics: str | None  # None if the results go beyond the class, or cannot be compared
     deviation: float | None  # the largest, relative to the size of the results
     steps: int = 0  # that were compared
     other_random: bool = False
@@ -72,23 +72,33 @@ def judge(
     if not largest:
         return Agreement(IDENTICAL, 0.0, steps)
     repeats = [deviations(baseline, other) for other in baselines[1:]]
+    with_other_random = Agreement(
+        allowed if allowed == LOWER_PRECISION else None, largest, steps, True
+    )
+    parted = _where_random_parts(baseline, run)
     if (beyond := _first_beyond(found, _TOLERANCE[allowed], repeats)) is None:
-        return Agreement(allowed, largest, steps)
-    digests = [(a.random, b.random) for a, b in zip(baseline.steps, run.steps, strict=False)]
-    other_random = any(ours != theirs for ours, theirs in digests[: beyond + 1])
+        is_repeatable = all(_where_random_parts(baseline, b) == math.inf for b in baselines[1:])
+        is_other = is_repeatable and parted < steps
+        return with_other_random if is_other else Agreement(allowed, largest, steps)
+    other_random = parted <= beyond
     if not other_random and allowed in _NUDGE and (nudged := disturbed(_NUDGE[allowed])):
         repeats.append(deviations(baseline, nudged))
         if (beyond := _first_beyond(found, _TOLERANCE[allowed], repeats)) is None:
             return Agreement(allowed, largest, steps)
-    draws = len({ours for ours, _ in digests}) > 1
+    draws = len({step.random for step in baseline.steps}) > 1
     if (other_random or (moves_random and draws)) and (reseeded := disturbed(RESEED)):
         spread = deviations(baseline, reseeded)
         if fmean(found) <= _TOLERANCE[allowed] + _SPREAD * fmean(spread) < math.inf:
-            return Agreement(allowed, largest, steps, other_random=True)
+            return with_other_random
     objection = f"step {beyond} deviates by {found[beyond]:.2g}, which is beyond `{allowed}`"
     if math.isinf(found[beyond]):
         objection = f"step {beyond} gives other results altogether"
     return Agreement(None, largest if math.isfinite(largest) else None, steps, False, objection)
+
+
+def _where_random_parts(baseline: Report, run: Report) -> float:
+    pairs = enumerate(zip(baseline.steps, run.steps, strict=False))
+    return next((index for index, (a, b) in pairs if a.random != b.random), math.inf)
 
 
 def _first_beyond(found: list[float], tolerance: float, repeats: list[list[float]]) -> int | None:

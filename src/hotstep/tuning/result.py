@@ -62,7 +62,7 @@ def build(search: Search, trials: Trials, script: str, output: str, notes: list[
         "confirmed": bool(proof and proof.is_confirmed),
         "step_ns": step_ns,
         "tuned_step_ns": round(step_ns / proof.speedup.ratio) if proof else step_ns,
-        "compared": "outputs" if not trials.first.facts.trains else "losses",
+        "compared": _compared(trials.first),
         "compared_steps": proof and proof.agreement.steps,
         "numerics": proof.agreement.numerics if proof else IDENTICAL,
         "deviation": proof.agreement.deviation if proof else 0.0,
@@ -117,7 +117,7 @@ def _row(attempt: Attempt, search: Search, trials: Trials) -> Row:
     found, agreement, choice = attempt.speedup, attempt.agreement, attempt.choice
     if search.proof and search.kept == [attempt]:
         found = search.proof.speedup
-    if choice and agreement and not agreement.objection:
+    if choice and agreement and not agreement.objection and not attempt.change.builds_on:
         agreement = attempt.agreements_alone.get(choice, agreement)
     sites = trials.first.facts.sites if choice else {}
     file, line = sites.get(choice.option.site if choice else "", sites.get("torch", (None, None)))
@@ -134,6 +134,8 @@ def _row(attempt: Attempt, search: Search, trials: Trials) -> Row:
         if agreement.numerics:  # the rest of a deviation is due to the changes beside it
             least = max(attempt.change.numerics, ROUNDING, key=CLASSES.index)
             row["numerics"] = min(agreement.numerics, least, key=CLASSES.index)
+        if agreement.other_random and attempt.change.numerics != LOWER_PRECISION:
+            row["numerics"] = None
     before, after = (
         trials.runs.get(attempt.base),
         choice and trials.runs.get(attempt.base | {choice}),
@@ -154,6 +156,12 @@ def _why_kept(row: Row) -> str:
     if row["other_random"]:
         reason += "; it draws other random numbers, so results cannot be compared step by step"
     return reason
+
+
+def _compared(run: Report) -> str:
+    if run.facts.trains:
+        return "losses"
+    return "weights" if run.rule == "optimizer" else "outputs"
 
 
 def _peak(runs: list[Report]) -> int:
@@ -188,25 +196,25 @@ def _notes(search: Search, trials: Trials, facts: dict[str, Any]) -> list[str]:
             f"Two runs with no change differ by {facts['baseline_deviation']:.2g} even with seeds"
             " fixed, so the check of the results is only that sharp."
         )
-    if search.kept and (facts["numerics"] != IDENTICAL or facts["other_random"]):
-        check = "convergence" if trials.first.facts.trains else "accuracy"
+    if search.kept and facts["numerics"] != IDENTICAL:
+        check = "accuracy" if facts["compared"] == "outputs" else "convergence"
         advice = (
             "; --exact leaves lower precision out" if facts["numerics"] == LOWER_PRECISION else ""
         )
         notes.append(f"A few steps do not prove {check}: check a whole run{advice}.")
-    elif search.kept and trials.first.facts.trains:
+    elif search.kept and facts["compared"] != "outputs":
         notes.append("A few steps do not prove convergence.")
     return [*notes, *filter(None, (attempt.change.caution for attempt in search.kept))]
 
 
 def _agreement(facts: dict[str, Any]) -> str:
     what, steps = f"The {facts['compared']}", counted(facts["compared_steps"] or 0, "step")
-    if facts["numerics"] is None:
+    if facts["deviation"] is None:
         return "No loss or output was seen, so the results were not compared."
     if facts["other_random"]:
         return (
             f"{what} cannot be compared step by step, since other random numbers are drawn. Over"
-            f" {steps} they differ about as much as with another seed."
+            f" {steps} they differ by up to {facts['deviation']:.2g}, which chance can explain."
         )
     if not facts["deviation"]:
         return f"{what} are identical over {steps}."

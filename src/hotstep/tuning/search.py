@@ -10,7 +10,7 @@ from functools import partial
 
 from hotstep.model.tunable import CHANGES_FOR
 from hotstep.tuning import speed
-from hotstep.tuning.changes.change import Change
+from hotstep.tuning.changes.change import IDENTICAL, Change
 from hotstep.tuning.evidence import Evidence
 from hotstep.tuning.launcher import Choice
 from hotstep.tuning.numerics import Agreement
@@ -106,6 +106,9 @@ class Search:
         plan = change.plan(evidence)
         if isinstance(plan, str):
             attempt.reason = plan
+            return False
+        if change.numerics != IDENTICAL and not any(s.values for s in self._trials.first.steps):
+            attempt.reason = "no loss or output was seen, so its results could not be checked"
             return False
         found = (f for f in evidence.findings if change.name in CHANGES_FOR.get(f["kind"], ()))
         savings = (max((f.get("saving_percent") or 0) / 100, _LEAST_PROMISE) for f in found)
@@ -331,7 +334,8 @@ class Search:
                 return False
             found = speed.compare(runs[BASELINE], runs[best], trials.runs.values())
             self._say(best, found)
-            is_precise = found.low > _SURELY and found.high / found.low < _PRECISE
+            is_narrow = found.high / found.low < _PRECISE or pairs > _MOST_PAIRS // 2
+            is_precise = found.low > _SURELY and is_narrow
             is_refuted = found.ratio < _WORTH_KEEPING and (pairs > 2 or found.high < _NOT_TO_MISS)
             # If the budget ends while too few runs agree with the search, its own figure stands.
             is_open = found.low <= _SURELY and pairs < 3 and found.ratio > searched.speedup.low

@@ -15,14 +15,16 @@ from typing import Any
 from hotstep.tuning.runtime import after_import
 from hotstep.tuning.trial.mirror import Mirror
 
-# How a call uses a path: it reads the content, changes it, replaces it, or moves only the name.
-READ, UPDATE, REPLACE, NAME = "read", "update", "replace", "name"
+# How a call uses a path: it reads the content, changes it, replaces it, moves only the name, or
+# makes it a working folder.
+READ, UPDATE, REPLACE, NAME, ENTER = "read", "update", "replace", "name", "enter"
 _WRITING_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 
 _OS = {
-    READ: "access listdir chdir getxattr listxattr statvfs",
+    READ: "access listdir getxattr listxattr statvfs",
     UPDATE: "chmod chown lchown utime truncate setxattr removexattr",
     NAME: "unlink remove mkfifo mknod",
+    ENTER: "chdir",
 }
 # Functions that open their file in native code: module, name, the path's position and keyword, use.
 # A use of None is told by the `mode` that follows the path.
@@ -35,6 +37,7 @@ _NATIVE = (
     ("safetensors", "serialize_file", 1, "filename", REPLACE),
     ("safetensors", "safe_open", 0, "filename", READ),
     ("tokenizers", "Tokenizer.save", 1, "path", REPLACE),
+    ("subprocess", "Popen.__init__", 10, "cwd", ENTER),
     ("sqlite3.dbapi2", "connect", 0, "database", UPDATE),
     ("h5py", "File.__init__", 1, "name", None),
     ("pyarrow", "memory_map", 0, "path", None),
@@ -111,6 +114,8 @@ class Redirection:
             text = os.path.join(_readlink(f"/proc/self/fd/{dir_fd}"), text)
         if use == READ:
             text = self._mirror.to_read(text)
+        elif use == ENTER:
+            text = self._mirror.to_enter(text)
         else:
             text = self._mirror.to_write(text, follow=use != NAME, keep=use != REPLACE)
         return os.fsencode(text) if isinstance(path, bytes) else text

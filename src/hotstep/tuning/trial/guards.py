@@ -34,7 +34,8 @@ def environment(folder: str) -> dict[str, str]:
 def install(folder: str, asked: orders.Orders) -> None:
     """In the trial's first process."""
     mirror = _mirror(folder, asked)
-    os.chdir(mirror.create(asked.cwd))
+    mirror.create()
+    os.chdir(mirror.to_enter(asked.cwd))
     if landlock.version():
         landlock.allow_writes_only_in([folder, *asked.writable, *_SYSTEM])
     _install(folder, mirror)
@@ -44,7 +45,7 @@ def install_in_child() -> None:
     folder = os.environ.get(orders.FOLDER_VARIABLE)
     if folder and os.path.isdir(_mirror_root(folder)):
         mirror = _mirror(folder, orders.read_orders(folder))
-        os.chdir(mirror.inside(os.getcwd()))
+        os.chdir(mirror.to_enter(os.getcwd()))
         _install(folder, mirror)
 
 

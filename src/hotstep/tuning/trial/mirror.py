@@ -37,15 +37,18 @@ class Mirror:
         """Paths in the `direct` folders mean themselves."""
         self.root, self._direct = root, direct
 
-    def create(self, cwd: str) -> str:
-        """Returns the working folder's twin.
+    def create(self) -> None:
+        self._fill(self.root, "/")
+
+    def to_enter(self, cwd: str) -> str:
+        """A working folder's twin.
 
         Its small files are copied now, so that native code and other programs, whose calls are not
         redirected, can write them by relative paths.
         """
-        self._fill(self.root, "/")
-        twin = os.path.dirname(self.to_write(os.path.join(cwd, "_"), follow=False))
-        waiting, entries, room = deque([twin]), 0, _PREPARED_BYTES
+        twin = self.to_write(cwd, follow=True)
+        is_ours = _is_under(twin, self.root) and os.path.isdir(twin)
+        waiting, entries, room = deque([twin] if is_ours else []), 0, _PREPARED_BYTES
         while waiting and entries < _PREPARED_ENTRIES:
             folder = waiting.popleft()
             for name in listdir(folder)[:_PREPARED_ENTRIES]:
@@ -68,15 +71,12 @@ class Mirror:
         """As the script knows it."""
         return (path[len(self.root) :] or "/") if _is_under(path, self.root) else path
 
-    def inside(self, path: str) -> str:
-        """Of an absolute path. It is for reading, since it may lead through stand-ins."""
+    def to_read(self, path: str) -> str:
+        """A path that may lead through stand-ins."""
+        if not path.startswith("/"):
+            return path  # the working folder is in the mirror
         path = self.outside(path)
         return path if self._is_direct(os.path.normpath(path)) else self.root + path
-
-    def to_read(self, path: str) -> str:
-        if path.startswith("/"):
-            return self.inside(path)
-        return path  # the working folder is in the mirror
 
     def stands_for(self, path: str) -> str | None:
         """The real path, if this one is a stand-in."""

@@ -92,15 +92,15 @@ class Watcher:
                 results.reseed()
             self._disturbed.add(id(model))
         result = call(model, *args, **kwargs)
-        if self._is_watching() and not _is_in_backward():
-            self._clock.pause()
-            if self._scout:
-                self._scout.model_called(model, result)
-            if not self._trains and len(self._outputs) < _MOST_SAMPLES:
+        if self._scout:
+            self._scout.model_called(model, result)
+        if not self._trains and self._is_watching():
+            if len(self._outputs) < _MOST_SAMPLES:
+                self._clock.pause()
                 with suppress(Exception):  # an odd kind of tensor
                     self._outputs += results.sample(result)
                     self._inputs += results.sample([args, kwargs], whole_numbers=True)
-            self._clock.resume()
+                self._clock.resume()
             self._reached("module", model)
         return result
 
@@ -118,7 +118,7 @@ class Watcher:
         cuda = clock.device()
         return os.getpid() == self._pid and not (cuda and cuda.is_current_stream_capturing())
 
-    def _reached(self, rule: str, by: object) -> None:
+    def _reached(self, rule: str, by: Any) -> None:
         if not self._is_watching():
             return
         if self._scout and RULES.index(rule) < RULES.index(self._rule):
@@ -135,6 +135,8 @@ class Watcher:
             if self._scout:
                 self._scout.warmed_up()
         values, inputs = (self._losses, []) if self._trains else (self._outputs, self._inputs)
+        if rule == "optimizer" and not self._trains:  # gradients by hand, so there is no loss
+            values, inputs = results.sample([group["params"] for group in by.param_groups]), []
         self._boundaries.append(
             _Boundary(
                 source, self._clock.now(), compilations, values, inputs, results.random_digest()
