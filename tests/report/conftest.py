@@ -20,12 +20,13 @@ def visit(browser, tmp_path):
     """Opens a page, or a profile's. Any error or request fails the test."""
     trouble, pages, numbers = [], [], itertools.count()
 
-    def open_page(source, route="", against=None, **settings):
+    def open_page(source, route="", against=None, tune=None, **settings):
         path = source
         if not hasattr(source, "as_uri"):
             path = tmp_path / f"page{next(numbers)}.html"
-            hotstep.Profile(source).report(path, against and hotstep.Profile(against))
+            hotstep.Profile(source).report(path, against and hotstep.Profile(against), tune)
         page = browser.new_page(**settings)
+        page.set_default_timeout(15_000)
         pages.append(page)
         page.on("console", lambda message: trouble.append(message.text))
         page.on("pageerror", lambda error: trouble.append(error.stack))

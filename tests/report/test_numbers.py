@@ -4,14 +4,16 @@ import numpy as np
 import pytest
 
 from hotstep import views
+from hotstep.model.page import MORE, OWNER
 from hotstep.model.steps import Steps
 from hotstep.model.table import INDENT, Column, Table
-from hotstep.render.report.charts import steps_chart
-from hotstep.render.report.trimming import trimmed
 from hotstep.views.analysis.attribution import Attribution
-from hotstep.views.parts import LEFT_OUT, WHOLE, parts
+from hotstep.views.analysis.loop import Loop
+from hotstep.views.page import page
+from hotstep.views.page.charts import steps_chart
+from hotstep.views.page.trimming import trimmed
 from hotstep.views.tree import flame
-from tests.report.profiles import large, training
+from tests.report.profiles import large, on_a_device
 from tests.trees import tree
 
 
@@ -57,23 +59,32 @@ def test_a_very_deep_stack_is_cut_and_says_so():
     assert graph.widths[0].total[-1] == 21
 
 
-@pytest.mark.parametrize("which", [0, 1])
-def test_a_modules_parts_add_up_to_its_row(which):
-    profile = training()
-    table = parts(Attribution(profile))["modules"][which]
-    for module in views.view(profile, "modules").rows:
-        rows = [row for row in table.rows if row[WHOLE]["path"] == module["path"]]
-        times = [
-            row.get(key, 0) for row in rows for key in ("forward_ns", "backward_ns", "self_ns")
-        ]
-        assert sum(times) == module["forward_ns"] + module["backward_ns"] > 0
+def parts(scope, title, route):
+    tables = [each.table for each in scope.parts if each.table.title == title]
+    return [row for table in tables for row in table.rows if row[OWNER] == route]
 
 
-def test_a_line_lists_its_dearest_operators_and_counts_the_rest():
+@pytest.mark.parametrize(("view", "key"), [("modules", "path"), ("classes", "class")])
+@pytest.mark.parametrize("per_step", [True, False])
+def test_parts_add_up_to_their_row(view, key, per_step):
+    profile = on_a_device()
+    scope = page(profile).scopes[not per_step]
+    for row in views.view(profile, view, per_step=per_step).rows:
+        route = f"{view}/{row[key]}"
+        for way, title in ("forward", "Its operators"), ("backward", "Its operators in backward"):
+            lines, operators = parts(scope, "Its lines", route), parts(scope, title, route)
+            on_host, on_device = row[f"{way}_ns"], row[f"device_{way}_ns"]
+            assert sum(line[f"{way}_ns"] for line in lines) == on_host > 0
+            assert sum(operator["self_ns"] for operator in operators) == on_host
+            assert sum(line[f"device_{way}_ns"] for line in lines) == on_device > 0
+            assert sum(operator["device_ns"] for operator in operators) == on_device
+
+
+def test_a_line_lists_its_slowest_operators_and_counts_the_rest():
     profile = tree("main a.py:1\n" + "".join(f" op op{n} @2 self={n}\n" for n in range(1, 14)))
-    rows = parts(Attribution(profile))["lines"][0].rows
+    rows = parts(page(profile).scopes[0], "Its operators", "source/a.py:2")
     assert [row["self_ns"] for row in rows] == list(range(13, 3, -1))
-    assert rows[0][LEFT_OUT] == 3
+    assert rows[0][MORE] == 3
 
 
 def test_a_trimmed_table_keeps_each_columns_leaders_and_their_parents():
@@ -91,6 +102,6 @@ def test_a_long_runs_bars_are_means_and_keep_unrecorded_time():
         k: np.where(wall == 10, v, np.nan) for k, v in (phases | {"forward_ns": wall}).items()
     }
     profile = tree("main a.py:1 self=1", steps=Steps.of(wall_ns=wall, **phases))
-    chart = steps_chart(views.view(profile, "steps"))
-    assert chart["series"] == {"forward": [5] * 200, "not recorded": [15] * 200}
-    assert chart["labels"][1] == "2 to 3"
+    chart = steps_chart(Loop(Attribution(profile)))
+    assert chart.series == {"forward": [5] * 200, "not recorded": [15] * 200}
+    assert chart.labels[1] == "2 to 3"

@@ -15,7 +15,8 @@ from tests.report.profiles import training
 from tests.shared_files import CORPUS, needs_corpus
 
 _EACH_TAB = """() => Object.fromEntries([...document.querySelectorAll("nav a")].map((tab) => {
-    tab.click();
+    document.querySelector(`nav [data-route=${tab.dataset.route}]`).click();
+    document.querySelector("main a[aria-expanded]")?.click();
     return [tab.textContent, document.querySelector("main").innerText];
 }))"""
 
@@ -85,7 +86,12 @@ def test_a_folder_of_ranks_has_their_chart(visit, tmp_path):
     [
         ("traces/tracelens_mi300_resnet18_train_stacks.json.gz", "Modules", "Conv2d"),
         ("traces/tracelens_mi210_gpu_only.json.gz", "Flame graph", "total"),
-        ("operator_tables/2020_left_aligned_input_shapes.txt", "Operators", "By input shapes"),
+        (
+            "operator_tables/2020_left_aligned_input_shapes.txt",
+            "Operators",
+            "name and input shapes",
+        ),
+        ("traces/hta_a100_alexnet_cuda_sync.json.gz", "Timeline", "device"),
         ("stacks/pyspy_dump_deepspeed.txt", "Stacks", "Where each thread was"),
     ],
 )
@@ -98,7 +104,7 @@ def test_two_pasted_tables_are_compared(tabs):
     before, after = (
         CORPUS / f"function_tables/qucumber_{name}.txt" for name in ("before", "after")
     )
-    assert "The run went from" in tabs(after, "--against", before)["Changes"]
+    assert "run went from" in tabs(after, "--against", before)["Changes"]
 
 
 def test_the_script_prints_numbers_as_the_terminal_does(browser):

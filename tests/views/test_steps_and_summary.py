@@ -114,8 +114,7 @@ def timeline(title, step, self_ms):
 def test_the_slowest_step_is_explained(name, slow, cause):
     timelines = [timeline("slowest", 3, slow), timeline("typical", 1, [0, 0, 4, 5, 0])]
     text = text_of(replace(RUN, timelines=timelines), name)
-    assert f"step, 3, took 59.0 ms against a typical 9.00 ms: {cause}." in text
-    assert "With overhead left in, the slowest" in text  # unlike the times beside it
+    assert f"step, 3, took 14.0 ms against a typical 10.0 ms: {cause}." in text  # as their rows
 
 
 def test_a_long_run_shows_its_slowest_step():

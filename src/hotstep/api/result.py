@@ -102,11 +102,15 @@ class Profile:
         self,
         path: PathLike,
         against: "PathLike | Profile | Sequence[PathLike | Profile] | None" = None,
+        tune: PathLike | Table | None = None,
     ) -> None:
-        """Writes one offline HTML page, coloured by what changed since `against` if it is given."""
+        """Writes one offline HTML page, coloured by what changed since `against` if it is given.
+
+        `tune` is what hotstep.tune() returned, or the file that `hotstep tune --result` wrote.
+        """
         from hotstep.api.reporting import report
 
-        report([self.data], path, against)
+        report([self.data], path, against, tune)
 
     def __str__(self) -> str:
         return str(self.summary())

@@ -13,6 +13,7 @@ examples:
   hotstep report trace.json.gz -o trace.html     a torch.profiler trace
   hotstep report out/ -o job.html                the ranks of a job
   hotstep report after.hotstep --against before.hotstep -o change.html
+  hotstep report train.hotstep --tune tuned.json -o train.html
 """
 
 
@@ -21,12 +22,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("paths", metavar="PATH", nargs="+", help="a profile, a folder of them, or - for stdin")
     add("--against", metavar="BEFORE", help="colour the page by what changed since this profile")
+    add("--tune", metavar="FILE.json", help="add what `hotstep tune --result FILE.json` found")
     add("-o", "--output", required=True, metavar="FILE.html", help="the page to write")
 
 
 def execute(arguments: argparse.Namespace) -> int:
     paths, against, output = arguments.paths, arguments.against, arguments.output
-    check_output(output, paths if against is None else [*paths, against], "report")
+    check_output(output, [*paths, *filter(None, (against, arguments.tune))], "report")
     # Only a comparison needs every file in memory at once.
-    report([load(*paths).data] if against is None else profiles_of(paths), output, against)
+    profiles = [load(*paths).data] if against is None else profiles_of(paths)
+    report(profiles, output, against, arguments.tune)
     return 0

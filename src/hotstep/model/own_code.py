@@ -32,6 +32,7 @@ def is_hotstep(file: str) -> bool:
 
 
 def is_installed(file: str) -> bool:
+    """Own code may be a library's, such as transformers', and not the user's."""
     return bool(_INSTALLED.search(file.replace("\\", "/")))
 
 

@@ -53,6 +53,11 @@ class Steps:
         }
         return cls(**{name: np.array(v, np.float64) for name, v in (defaults | columns).items()})
 
+    def wall_of(self, step: int) -> int | None:
+        """None unless the step has an entry to itself."""
+        found = self.wall_ns[(self.index == step) & (self.count == 1) & ~np.isnan(self.wall_ns)]
+        return round(found[0]) if len(found) else None
+
     def lasting(self, wall_ns: Measures, between_ns: Measures) -> "Steps":
         """With the times that the steps took on a device, in place of the host's.
 
@@ -74,10 +79,13 @@ class Steps:
 
 @dataclass(frozen=True, eq=False)
 class Timeline:
-    """The calls of one step that took at least `shortest_ns`, as measured, in no set order."""
+    """The calls of one step that took at least `shortest_ns`, as measured, in no set order.
 
-    title: str  # "slowest" or "typical"
-    step: int
+    The device's activities are among them, on the host's clock, and may end after `wall_ns`.
+    """
+
+    title: str  # "slowest" or "typical"; "device" for another that has the device's; or "whole"
+    step: int  # NONE for the whole of a trace that has no steps
     wall_ns: int
     shortest_ns: int
     node: Indices

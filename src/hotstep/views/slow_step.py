@@ -18,7 +18,7 @@ _LEAST_SHARE = 0.05  # of the difference between the two steps
 
 
 def compare_steps(attribution: Attribution) -> Row | None:
-    """The two steps, and the `causes` of their difference, largest first. Times are as measured."""
+    """The two steps, and the `causes` of their difference, largest first and as measured."""
     timelines = {timeline.title: timeline for timeline in attribution.profile.timelines}
     slowest, typical = timelines.get("slowest"), timelines.get("typical")
     if slowest is None or typical is None or slowest.wall_ns <= typical.wall_ns:
@@ -41,11 +41,15 @@ def compare_steps(attribution: Attribution) -> Row | None:
         | {"extra_ns": whole(extra_ns[index])}
         for index in largest_first(extra_ns, keep=extra_ns >= _LEAST_SHARE * gap_ns).tolist()
     ]
+    # The steps' times are those that the steps view has, unless it would order them otherwise.
+    walls = [attribution.profile.steps.wall_of(t.step) or 0 for t in (slowest, typical)]
+    if not walls[0] > walls[1] > 0:
+        walls = [slowest.wall_ns, typical.wall_ns]
     return {
         "step": slowest.step,
-        "wall_ns": slowest.wall_ns,
+        "wall_ns": walls[0],
         "typical_step": typical.step,
-        "typical_wall_ns": typical.wall_ns,
+        "typical_wall_ns": walls[1],
         "causes": causes[:_MOST_CAUSES],
     }
 
@@ -58,7 +62,7 @@ def _preempted_ns(profile: Profile, timeline: Timeline) -> float:
 
 def in_words(comparison: Row) -> str:
     text = (
-        f"With overhead left in, the slowest recorded step, {comparison['step']:,},"
+        f"The slowest recorded step, {comparison['step']:,},"
         f" took {duration(comparison['wall_ns'])}"
         f" against a typical {duration(comparison['typical_wall_ns'])}"
     )

@@ -8,7 +8,8 @@ import numpy as np
 
 from hotstep.errors import HotstepError
 from hotstep.formats.exports.metrics import encodable, name_of, whole
-from hotstep.model.frames import Kind
+from hotstep.model.frames import DEVICE_KINDS, Kind
+from hotstep.model.nodes import NONE
 from hotstep.model.profile import Profile
 from hotstep.model.steps import Timeline
 
@@ -18,8 +19,8 @@ Event = dict[str, Any]
 def pieces(profile: Profile) -> Iterator[bytes]:
     if not profile.timelines:
         raise HotstepError(
-            "the profile has no timeline, which only a recording with steps keeps; "
-            "export it to speedscope, or open a torch.profiler trace in Perfetto as it is"
+            "the profile has no timeline, which only a trace or a recording with steps keeps; "
+            "export it to speedscope"
         )
     before = '{"displayTimeUnit": "ns", "traceEvents": ['
     for process, timeline in enumerate(profile.timelines, 1):
@@ -32,6 +33,8 @@ def pieces(profile: Profile) -> Iterator[bytes]:
 def _events(profile: Profile, timeline: Timeline, process: int) -> Iterator[Event]:
     """Each timeline is a process that starts at 0, so that the two lie one above the other."""
     title = encodable(f"{timeline.title} step ({timeline.step})")
+    if timeline.step == NONE:
+        title = "the whole trace"
     tracks = _Tracks(process)
     yield {"ph": "M", "name": "process_name", "pid": process, "tid": 0, "args": {"name": title}}
     step = {"name": title, "cat": "step", "args": {"shortest_call_ns": timeline.shortest_ns}}
@@ -45,7 +48,9 @@ def _events(profile: Profile, timeline: Timeline, process: int) -> Iterator[Even
         frame = profile.frame_of(node)
         place = {"file": encodable(frame.file), "line": frame.line} if frame.file else {}
         event = {"name": name_of(frame), "cat": Kind(frame.kind).name.lower(), "args": place}
-        thread = name_of(profile.frame_of(threads[node]))
+        thread = (
+            "device" if frame.kind in DEVICE_KINDS else name_of(profile.frame_of(threads[node]))
+        )
         yield event | tracks.place(thread, starts[call], durations[call])
     yield from tracks.names()
 

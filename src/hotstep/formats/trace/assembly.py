@@ -58,6 +58,7 @@ def build_profile(events: Events) -> Profile:
         tree.device_samples,
         device=summarise(launches, all_steps) if len(launches) else None,
         signatures=tree.signatures,
+        timelines=tree.timelines,
     )
     check(profile)
     waits = waits_for_gloo(calls, windows)

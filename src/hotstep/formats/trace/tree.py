@@ -17,6 +17,7 @@ from hotstep.formats.trace.modules import find_modules
 from hotstep.formats.trace.occupancy import divide_time
 from hotstep.formats.trace.spans import Spans
 from hotstep.formats.trace.steps import Windows
+from hotstep.formats.trace.timelines import keep_timelines
 from hotstep.formats.trace.times import Times
 from hotstep.model.builder import derive_cumulative
 from hotstep.model.frames import Frame, Kind
@@ -24,6 +25,7 @@ from hotstep.model.identity import number_in_order, path_hashes, renumbered
 from hotstep.model.inputs import Signatures
 from hotstep.model.nodes import MEASURE_COLUMNS, NONE, Indices, Measures, Nodes
 from hotstep.model.run import Module
+from hotstep.model.steps import Timeline
 from hotstep.model.torch_names import ANY_PROFILER_STEP, PROFILER_STEP
 
 NO_LAUNCH = "(no launch in the trace)"
@@ -40,6 +42,7 @@ class Tree:
     device_samples: NDArray[np.float32]
     notes: list[str]
     signatures: Signatures
+    timelines: list[Timeline]
 
 
 def build_tree(
@@ -102,7 +105,8 @@ def build_tree(
     nodes = Nodes(**keys, **measures)  # type: ignore[arg-type]
     nodes, signatures, notes = with_work(nodes, frames, node, events, calls)
     nodes = replace(nodes, **derive_cumulative(nodes))
-    return Tree(nodes, frames, modules, samples, device_samples, notes, signatures)
+    timelines = keep_timelines(calls, node, launches, activity_node, windows, sums.self_ns)
+    return Tree(nodes, frames, modules, samples, device_samples, notes, signatures, timelines)
 
 
 class _Sums:

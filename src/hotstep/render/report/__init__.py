@@ -1,4 +1,4 @@
-"""One offline HTML page. Python computes every number; the page's script only draws them."""
+"""Writes a Page as one offline HTML file. Its script draws the numbers that it is given."""
 
 import base64
 import hashlib
@@ -8,33 +8,33 @@ from dataclasses import replace
 from html import escape
 from importlib.resources import files
 
-from hotstep import render, views
-from hotstep.model.profile import Profile
+from hotstep.model.page import Page
+from hotstep.render import terminal
 from hotstep.render.cells import printable
-from hotstep.render.report.changes import Changes
-from hotstep.render.report.content import content
+from hotstep.render.report.packing import pack
 from hotstep.version import __version__
 
 # They share one scope, in this order.
-_SCRIPTS = ("elements", "units", "cells", "table", "bars", "flame", "blocks", "main")
-_STYLES = ("colours", "layout", "table", "flame")
+_SCRIPTS = (
+    *("elements", "units", "address", "cells", "table", "parts", "bars", "frames", "flame"),
+    *("timeline", "scatter", "blocks", "main"),
+)
+_STYLES = ("colours", "layout", "table", "charts")
 
 
-def page(profile: Profile, changes: Changes | None = None) -> str:
-    summary = views.view(profile, "summary")
+def html(page: Page) -> str:
     library = _read("vendor", "charts.min.js")
     script = "\n".join(_read("page", f"{name}.js") for name in _SCRIPTS)
     style = "\n".join(_read("page", f"{name}.css") for name in _STYLES)
-    data = content(profile, summary, changes)
-    text = json.dumps(data, separators=(",", ":"), ensure_ascii=False, allow_nan=False)
+    text = json.dumps(pack(page), separators=(",", ":"), ensure_ascii=False, allow_nan=False)
     fields = {
         "policy": (
             f"default-src 'none'; script-src {_digest(library)} {_digest(script)};"
             f" style-src {_digest(style)}; img-src data:; base-uri 'none'; form-action 'none'"
         ),
-        "title": escape(printable(summary.title)),
+        "title": escape(printable(page.summary.title)),
         "version": __version__,
-        "summary": escape(render.render(replace(summary, commands=[]))),
+        "summary": escape(terminal.render(replace(page.summary, commands=[]))),
         "licences": escape(_read("vendor", "LICENSES.txt")),
         "data": text.replace("<", "\\u003c"),  # so that no name can end the element
         "style": style,

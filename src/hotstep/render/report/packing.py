@@ -1,99 +1,108 @@
-"""Tables as the page's script reads them. Each distinct text is stored once."""
+"""A Page as its script reads it. Each distinct text, and each block, is stored once."""
 
+import math
 import re
-from collections.abc import Iterable
+from collections import Counter
+from dataclasses import is_dataclass
 from typing import Any
 
-from hotstep.model.paths import short_path
-from hotstep.model.table import HEADING, INDENT, Column, Row, Table
+from hotstep.model.page import ALSO, MORE, OWNER, ROUTE, SHORT, TONE, WHY, Block, Page, Texts
+from hotstep.model.table import HEADING, INDENT, Column, Table
 from hotstep.render.cells import cell, filled_columns, heading, is_number, printable
+from hotstep.render.shortening import shorten_together
 
-Block = dict[str, Any]
-
-# Keys that a row may have beside its columns.
-ROUTE = "_route"  # where a click on it leads, such as "modules/Net.stem"
-TONE = "_tone"  # how it changed, or that it stands out
-SHORT = "_short"  # its name when it is shown under its parent
-OWNER = "_owner"  # the route of the row that it is a part of
-MORE = "_more"  # how many cheaper parts of that are left out
-
-_TEXTS = {"route": ROUTE, "tone": TONE, "short": SHORT, "owner": OWNER, "heading": HEADING}
-_COUNTS = {"indent": INDENT, "more": MORE}
-_LONG = ("place", "function", "source", "shapes")
+_TEXTS = (ROUTE, ALSO, WHY, TONE, SHORT, OWNER, HEADING)
+_COUNTS = (INDENT, MORE)
 _PLACE = re.compile(r"(.*\D):([1-9][0-9]{0,8})")
 _LONGEST_TEXT = 1000  # a templated kernel's name can run to pages
+_NAME_WIDTHS = (56, 112, 224)  # the first at which a name reads like no other is used
 
 
-class Packer:
-    def __init__(self, files: Iterable[str]) -> None:
-        self._indices = {"": 0}
+def pack(page: Page) -> dict[str, Any]:
+    packer = _Packer()
+    data = {"scopes": packer.value(page.scopes), "frames": packer.value(page.frames)}
+    brief = {packer.text(name): short for name, short in _shortened(list(packer.names)).items()}
+    return data | {"blocks": packer.blocks, "texts": packer.texts, "brief": brief}
+
+
+def _shortened(names: list[str]) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for width in _NAME_WIDTHS:
+        shorts = shorten_together(names, [width] * len(names), "text")
+        alike = Counter([*shorts, *found.values()])
+        found |= {n: short for n, short in zip(names, shorts, strict=True) if alike[short] == 1}
+        names = [name for name in names if name not in found]
+    return {name: short for name, short in found.items() if short != name}
+
+
+class _Packer:
+    def __init__(self) -> None:
         self.texts: list[str | list[int]] = [""]
-        by_name: dict[str, list[str]] = {}
-        for file in set(files):
-            by_name.setdefault(short_path(file), []).append(file)
-        # Two files with one short name keep their long ones.
-        self._paths = {same[0]: name for name, same in by_name.items() if len(same) == 1}
+        self.blocks: list[Any] = []
+        self.names: dict[str, None] = {}  # of operators, kernels and functions
+        self._indices: dict[str | None, int] = {"": 0, None: 0}
+        self._packed: dict[Block, int] = {}
+
+    def value(self, value: Any) -> Any:
+        """A block becomes its index in `blocks`."""
+        if value is None or isinstance(value, int | float):
+            return value
+        if isinstance(value, str):
+            return printable(value)
+        if isinstance(value, Texts):
+            return list(map(self.text, value))
+        if isinstance(value, Table):
+            return self._table(value)
+        if isinstance(value, Block):
+            if value not in self._packed:
+                self.blocks.append({"type": type(value).__name__, **self.value(vars(value))})
+                self._packed[value] = len(self.blocks) - 1
+            return self._packed[value]
+        if isinstance(value, dict):
+            return {key: self.value(each) for key, each in value.items()}
+        return self.value(vars(value)) if is_dataclass(value) else list(map(self.value, value))
 
     def text(self, text: str | None) -> int:
         """Its index in `texts`. One that ends in ":12" is the index of the rest, and the 12."""
-        text = printable(text or "")
         if text not in self._indices:
-            place = _PLACE.fullmatch(text)
-            self.texts.append([self.text(place[1]), int(place[2])] if place else text)
+            shown = printable(text or "")
+            place = _PLACE.fullmatch(shown)
+            self.texts.append([self.text(place[1]), int(place[2])] if place else shown)
             self._indices[text] = len(self.texts) - 1
         return self._indices[text]
 
-    def path(self, file: str) -> str:
-        return self._paths.get(file, file)
-
-    def place(self, row: Row) -> str | None:
-        file, line = row.get("file"), row.get("line")
-        return file and self.path(file) + f":{line}" * bool(line)
-
-    def table(self, table: Table, **options: Any) -> Block:
+    def _table(self, table: Table) -> dict[str, Any]:
         """A number stays a number, and any other cell is the index of its text."""
-        table = self._with_places(table)
         columns, rows = filled_columns(table), table.rows
-        if not options.get("listing"):  # long texts come last, so that the numbers stay in view
-            columns[1:] = sorted(columns[1:], key=lambda column: column.key in _LONG)
-        block: Block = {
-            "type": "table",
+        packed: dict[str, Any] = {
             "title": printable(table.title),
             "columns": [{"key": c.key, "unit": c.unit, "heading": heading(c)} for c in columns],
             "rows": [[self._cell(row.get(c.key), c) for c in columns] for row in rows],
-            "notes": sentences(table.notes),
+            "sortedBy": table.sorted_by,
+            "lead": self.value(table.lead),
+            "notes": self.value(table.notes),
         }
-        for name, key in _TEXTS.items():
-            if any(row.get(key) for row in rows):
-                block[name] = [self.text(row.get(key)) for row in rows]
-        for name, key in _COUNTS.items():
-            if any(row.get(key) for row in rows):
-                block[name] = [row.get(key, 0) for row in rows]
-        return block | options
-
-    def _with_places(self, table: Table) -> Table:
-        """`file` and `line` as one column."""
-        if not {"file", "line"} <= {column.key for column in table.columns}:
-            return table
-        where = Column("place", "place", "where")
-        columns = [where if c.key == "file" else c for c in table.columns if c.key != "line"]
-        rows = [row | {"place": self.place(row)} for row in table.rows]
-        return Table(table.view, columns, rows, table.notes, title=table.title)
+        for key in (*_TEXTS, *_COUNTS):
+            values = [
+                row.get(key, 0) if key in _COUNTS else self.text(row.get(key)) for row in rows
+            ]
+            if any(values):
+                packed[key[1:]] = values
+        return packed
 
     def _cell(self, value: Any, column: Column) -> Any:
         if is_number(column):
-            return printable(value) if isinstance(value, str) else value
+            is_figure = isinstance(value, int) or (
+                isinstance(value, float) and math.isfinite(value)
+            )
+            return value if is_figure else None
         if isinstance(value, bool):
-            return self.text("yes" * value)
+            return self.text("yes" if value else None)
         if column.unit == "source" and value:
             value = value.expandtabs(4)
         text = cell(value, column)
-        return self.text(text if len(text) <= _LONGEST_TEXT else f"{text[:_LONGEST_TEXT]}…")
-
-
-def sentences(texts: Iterable[str]) -> list[str]:
-    return [printable(text) for text in texts]
-
-
-def prose(texts: Iterable[str], style: str = "lead") -> Block:
-    return {"type": "prose", "style": style, "sentences": sentences(texts)}
+        if len(text) > _LONGEST_TEXT:
+            text = f"{text[:_LONGEST_TEXT]}…"
+        if column.key == "name":
+            self.names[text] = None
+        return self.text(text)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from hotstep.model.frames import Phase
-from hotstep.model.nodes import NONE, Indices, Measures
+from hotstep.model.nodes import NONE, Indices, Mask, Measures
 from hotstep.model.profile import Profile
 from hotstep.model.table import Column, Row
 from hotstep.views.analysis.attribution import Attribution
@@ -37,15 +37,19 @@ def by_place(attribution: Attribution) -> Grouping:
 
 
 def not_forward(attribution: Attribution, lines: Grouping, self_ns: Measures) -> Measures:
-    """Each line's time that is neither backward nor a forward pass: the loader's, the optimizer's
-    and the rest. An operator outside any module is a forward pass if it has a backward."""
+    return lines.sum(self_ns, in_neither_pass(attribution, lines))
+
+
+def in_neither_pass(attribution: Attribution, lines: Grouping) -> Mask:
+    """What is neither backward nor a forward pass: the loader's work, the optimizer's and the
+    rest. An operator outside any module is a forward pass if its line has a backward."""
     nodes, direct = attribution.nodes, ~attribution.in_backward
     has_backward = np.zeros(len(nodes), bool)
     has_backward[nodes.origin[nodes.origin != NONE]] = True
     differentiated = np.append(lines.sum(has_backward.astype(float)) > 0, False)[lines.row]
     is_forward = nodes.phase == Phase.FORWARD
     is_forward |= (nodes.phase == Phase.OTHER) & differentiated
-    return lines.sum(self_ns, direct & ~is_forward)
+    return np.asarray(direct & ~is_forward)
 
 
 def with_passes_apart(row: Row) -> Row:

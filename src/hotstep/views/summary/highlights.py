@@ -1,12 +1,12 @@
 """The summary's short tables: the slowest modules, lines, operators, functions and kernels."""
 
-import re
 from dataclasses import replace
 
 import numpy as np
 
 from hotstep.model.frames import Kind
 from hotstep.model.nodes import NONE, Mask, Measures
+from hotstep.model.own_code import is_installed
 from hotstep.model.paths import place
 from hotstep.model.table import Column, Row, Table
 from hotstep.model.torch_names import ANY_PROFILER_STEP
@@ -48,7 +48,6 @@ from hotstep.views.lines import SOURCE
 
 _ROWS = 8  # a screen shows as many of them as it has room for
 _NEGLIGIBLE = 0.002
-_INSTALLED = re.compile(r"(site|dist)-packages[/\\]")
 _SHARE = Column("percent", "percent", "share")
 
 
@@ -125,9 +124,7 @@ class _Slowest:
         attribution, profile = self._attribution, self._profile
         own = np.unique(attribution.nodes.frame[attribution.is_own]).tolist()
         files = {profile.frames[frame].file for frame in own}
-        if (
-            kept := [file for file in files if not _INSTALLED.search(file)]
-        ) and not attribution.own:
+        if (kept := [file for file in files if not is_installed(file)]) and not attribution.own:
             attribution = Attribution(profile, kept)
         places = by_place(attribution)
         between_ns = places.sum(self._loop.between_self_ns * self._counts)

@@ -6,15 +6,16 @@ import numpy as np
 
 from hotstep.model.call_paths import merge_call_paths
 from hotstep.model.frames import FUNCTION_KINDS, Kind
-from hotstep.model.nodes import NONE, Indices, Mask, Measures
+from hotstep.model.nodes import NONE, Indices, Mask, Measures, levels_of, nearest
+from hotstep.model.page import RUN, STEP
 from hotstep.model.table import Unit
 from hotstep.model.units import counted
 from hotstep.views import tree
 from hotstep.views.analysis.attribution import Attribution
-from hotstep.views.analysis.rows import is_measured
+from hotstep.views.analysis.bound import bound
+from hotstep.views.analysis.loop import Loop
 from hotstep.views.analysis.samples import is_sampled
 from hotstep.views.analysis.source import source_name
-from hotstep.views.analysis.steady import steady_nodes
 
 MOST_FRAMES = 6000
 LEAST_SHARE = 1e-5
@@ -26,11 +27,14 @@ _NEVER_PRUNED = 1000  # frames
 class Width:
     """Something that a frame's width can stand for."""
 
+    scope: str
     title: str
     unit: Unit
     own: Measures
     total: Measures
     calls: Measures
+    backward: Measures  # one entry a link
+    pruned: Measures  # one entry for each of Flame.pruned_node
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +46,11 @@ class Flame:
     widths: list[Width]
     notes: list[str]
     brief: bool
+    # Backward is drawn where it ran. A link ties a part of it to the entry that it is backward of.
+    link_origin: Indices
+    link_backward: Indices
+    # One node for each function or operator that lost frames, so that a search can count them.
+    pruned_node: Indices
 
 
 def lacks(attribution: Attribution) -> str | None:
@@ -60,13 +69,53 @@ def flame(attribution: Attribution, *, brief: bool) -> Flame:
     shown = shown_nodes(attribution, brief)
     paths = merge_call_paths(profile.nodes.parent, profile.nodes.frame, shown)
     counts = ~(attribution.in_background & brief)
-    widths = []
-    for title, unit, values, calls in _measures(attribution):
-        own = paths.sum(np.nan_to_num(values) * counts)
-        total = paths.subtree_sums(own)
-        called = paths.sum(np.where(shown, calls, 0))
-        widths.append(Width(title, unit, own, total, np.where(called > 0, called, np.nan)))
+    linked = attribution.in_backward & ~attribution.recomputed & (attribution.apart == NONE)
+    linked &= attribution.forward_node != NONE
+    origin = paths.of_node[attribution.forward_node[linked]]
+    measures = [
+        (scope, title, unit, np.nan_to_num(values) * counts, calls)
+        for scope, title, unit, values, calls in _measures(attribution)
+    ]
+    totals = [paths.subtree_sums(paths.sum(values)) for *_, values, _ in measures]
+    # A cheap operator with an expensive backward is kept, so that a search finds that.
+    shares = [
+        np.maximum(total, paths.subtree_sums(np.bincount(origin, values[linked], len(paths))))
+        / (total[0] or 1)
+        for (*_, values, _), total in zip(measures, totals, strict=True)
+    ]
+    kept, pruned = _prune(np.max(shares, axis=0), paths.depth)
+    is_kept = np.isin(np.arange(len(paths)), kept)
+    entry = np.searchsorted(kept, nearest(paths.parent, levels_of(paths.depth), is_kept))
+    pairs = entry[origin] << 32 | entry[paths.of_node[attribution.backward_node[linked]]]
+    pairs, link = np.unique(pairs, return_inverse=True)
+    is_lost = ~is_kept & (np.max(totals, axis=0) > 0)
+    lost = np.flatnonzero(is_lost & profile.nodes.outermost(profile.nodes.frame)[paths.first_node])
+    lost_node = paths.first_node[lost]
+    keys = 2 * profile.nodes.frame[lost_node] + attribution.in_backward[lost_node]
+    _, firsts, lost_with = np.unique(keys, return_index=True, return_inverse=True)
+    widths = [
+        Width(
+            *(scope, title, unit, paths.sum(values)[kept], total[kept]),
+            calls=paths.sum(np.where(shown, np.nan_to_num(calls), 0))[kept],
+            backward=np.bincount(link, values[linked], len(pairs)).astype(np.float64),
+            pruned=np.bincount(lost_with, total[lost], len(firsts)).astype(np.float64),
+        )
+        for (scope, title, unit, values, calls), total in zip(measures, totals, strict=True)
+    ]
+    return Flame(
+        parent=np.append(NONE, entry[paths.parent[kept[1:]]]).astype(np.int32),
+        node=paths.first_node[kept],
+        widths=widths,
+        notes=[*pruned, *_notes(attribution, shown, counts)],
+        brief=brief,
+        link_origin=(pairs >> 32).astype(np.int32),
+        link_backward=(pairs & 0xFFFFFFFF).astype(np.int32),
+        pruned_node=lost_node[firsts],
+    )
 
+
+def _notes(attribution: Attribution, shown: Mask, counts: Mask) -> list[str]:
+    profile = attribution.profile
     notes = []
     if (~shown & profile.is_kind(*FUNCTION_KINDS)).any():
         notes.append("Frames inside torch and Python itself count as their caller's self time.")
@@ -76,31 +125,23 @@ def flame(attribution: Attribution, *, brief: bool) -> Flame:
         notes.append("Threads and processes are added up, though they ran at the same time.")
     if len(profile.ranks) > 1:
         notes.append(f"The {len(profile.ranks):,} ranks are added up.")
-    share = np.max([width.total / (width.total[0] or 1) for width in widths], axis=0)
-    kept, pruned = _prune(share, paths.depth)
-    place = np.full(len(paths) + 1, NONE, np.int32)  # the spare entry keeps NONE as NONE
-    place[kept] = np.arange(len(kept))
-    widths = [Width(w.title, w.unit, w.own[kept], w.total[kept], w.calls[kept]) for w in widths]
-    parent, node = place[paths.parent[kept]], paths.first_node[kept]
-    return Flame(parent, node, widths, [*pruned, *notes], brief)
+    return notes
 
 
-def _measures(attribution: Attribution) -> list[tuple[str, Unit, Measures, Measures]]:
-    """Each one's title and unit, and each node's own amount and calls."""
-    profile, nodes, steady = (
-        attribution.profile,
-        attribution.nodes,
-        steady_nodes(attribution.profile),
-    )
-    measures: list[tuple[str, Unit, Measures, Measures]] = []
-    if steps := steady.steps:
-        title = "A step, after warm-up"
-        measures.append((title, "ns", steady.self_ns / steps, steady.calls / steps))
-    measures.append(("All that was recorded", "ns", nodes.self_ns, nodes.calls))
-    measures.append(("Device time", "ns", attribution.device_ns, nodes.calls))
-    if is_sampled(profile):
-        measures.append(("Samples", "count", nodes.stack_samples, nodes.calls))
-    return [each for each in measures if is_measured(each[2]) and np.nansum(each[2]) > 0]
+def _measures(attribution: Attribution) -> list[tuple[str, str, Unit, Measures, Measures]]:
+    """Each one's scope, title and unit, and each node's own amount and calls. The side that
+    bounds the step comes first."""
+    loop = Loop(attribution)
+    scopes = {STEP: loop.attribution, RUN: attribution} if loop.steps else {RUN: attribution}
+    measures: list[tuple[str, str, Unit, Measures, Measures]] = []
+    for scope, side in scopes.items():
+        nodes = side.nodes
+        times = {"Host time": nodes.self_ns, "Device time": side.device_ns}
+        for title in reversed(times) if bound(loop).on_device else times:
+            measures.append((scope, title, "ns", times[title], nodes.calls))
+        if is_sampled(side.profile):
+            measures.append((scope, "Samples", "count", nodes.stack_samples, nodes.calls))
+    return [each for each in measures if np.nansum(each[3]) > 0]
 
 
 def shown_nodes(attribution: Attribution, brief: bool) -> Mask:

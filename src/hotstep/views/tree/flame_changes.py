@@ -24,7 +24,7 @@ _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 def frame_changes(
     before: Sequence[Profile], after: Sequence[Profile], attribution: Attribution, graph: Flame
 ) -> dict[int, Row]:
-    """By entry of the graph, which is of `whose`. Sampled profiles have samples for nanoseconds.
+    """By entry of the graph of `attribution`. Sampled profiles have samples for nanoseconds.
 
     A call that the graph does not have, pruned or since removed, counts towards its caller.
     """

@@ -1,50 +1,51 @@
-// A tab is a list of blocks. Each has an `element`, and may have `paint()` and `reveal(route)`.
+// A tab is a list of blocks. Each is built from the address, has an `element`, and may have
+// `paint()` for once it is on the screen and `leave()`.
 
 class Group {
-  constructor(blocks, attributes = {}) {
-    this.parts = blocks.map((block) => BLOCKS[block.type](block));
+  constructor(indices, attributes = {}) {
+    this.parts = indices.map((index) => report.blocks[index]).map((block) => BLOCKS[block.type](block));
     this.element = element("div", attributes, this.parts.map((part) => part.element));
   }
 
-  // Once it is on the screen, and again when the colours change.
   paint() {
     for (const part of this.parts) part.paint?.();
   }
 
-  reveal(route) {
-    return this.parts.map((part) => part.reveal?.(route)).find(Boolean);
+  leave() {
+    for (const part of this.parts) part.leave?.();
   }
+}
+
+// Whether one of these blocks has a row that this route opens.
+function opens(indices, route) {
+  return indices.some((index) => {
+    const block = report.blocks[index];
+    return block.options?.some(({ blocks }) => opens(blocks, route)) || rowOf(block, route) >= 0;
+  });
 }
 
 // One of several lists of blocks, such as the files of the source.
-class Choice {
-  constructor({ label, choices }) {
-    this.choices = choices;
-    const picker = selector(label, choices.map((choice) => choice.title), (at) => this.choose(at));
-    this.select = picker.querySelector("select");
-    this.slot = element("div");
-    this.element = element("div", {}, element("div", { class: "tools" }, picker), this.slot);
-    this.choose(0);
-  }
-
-  choose(at) {
-    this.select.selectedIndex = at;
-    this.chosen = new Group(this.choices[at].blocks);
-    this.slot.replaceChildren(this.chosen.element);
-  }
-
-  reveal(route) {
-    const has = (block) => block.opens && block.route?.some((text) => texts[text] === route);
-    const at = this.choices.findIndex((choice) => choice.blocks.some(has));
-    if (at !== -1 && at !== this.select.selectedIndex) this.choose(at);
-    return this.chosen.reveal(route);
-  }
+function choice({ key, label, options }) {
+  const named = options.findIndex(({ title }) => title === setting(key));
+  const holding = [named, ...options.keys()].find((at) => at >= 0 && opens(options[at].blocks, here.route));
+  const chosen = holding ?? Math.max(named, 0);
+  if (chosen || named > 0) remember({ [key]: options[chosen].title });
+  const choose = (at) => {
+    here.route = tabOf(here.route);
+    remember({ [key]: options[at].title, fold: "", rows: "" });
+    const spot = currentSpot();
+    draw();
+    returnTo({ ...spot, boxes: [] });
+  };
+  const group = new Group(options[chosen].blocks);
+  const tools = group.element.querySelector(".tools") ?? element("div", { class: "tools" });
+  if (!tools.parentNode) group.element.prepend(tools);
+  tools.prepend(selector(label, options, chosen, choose));
+  return group;
 }
 
 function findingElement({ kind, message, advice, source, saving, links }) {
-  const places = links.map(([name, route]) =>
-    route ? link(texts[route], texts[name]) : element("span", {}, texts[name]),
-  );
+  const places = links.map(([name, route]) => (route ? link(route, name) : element("span", {}, name)));
   const caption = element(
     "div",
     { class: "caption" },
@@ -67,12 +68,20 @@ function findings({ items }) {
   return items.length ? element("section", {}, title, items.map(findingElement)) : null;
 }
 
+function prose({ sentences, style, route }) {
+  const made = paragraphs(sentences, style);
+  if (route) made.lastChild.append(" ", link(route, "See how."));
+  return made;
+}
+
 const BLOCKS = {
-  prose: (block) => ({ element: paragraphs(block.sentences, block.style) }),
-  findings: (block) => ({ element: findings(block) }),
-  grid: (block) => new Group(block.blocks, { class: "grid" }),
-  choice: (block) => new Choice(block),
-  table: (block) => new Table(block),
-  bars: (block) => new Bars(block),
-  flame: (block) => new Flame(block),
+  Prose: (block) => ({ element: prose(block) }),
+  Findings: (block) => ({ element: findings(block) }),
+  Grid: (block) => new Group(block.blocks, { class: "grid" }),
+  Choice: choice,
+  Rows: (block) => new Table(block),
+  Bars: (block) => new Bars(block),
+  Flame: (block) => new Flame(block),
+  Timelines: (block) => new Timelines(block),
+  Scatter: (block) => new Scatter(block),
 };

@@ -2,9 +2,10 @@
 
 // Columns that get a bar, by its colour. Those on one line share a scale.
 const BARS = [
-  { forward_ns: "forward", backward_ns: "backward", recompute_ns: "optimizer", self_ns: "work" },
-  { device_forward_ns: "forward", device_backward_ns: "backward" },
-  { device_ns: "on-device", device_self_ns: "on-device" },
+  { forward_ns: "forward", backward_ns: "backward", recompute_ns: "optimizer", not_forward_ns: "other" },
+  { device_forward_ns: "forward", device_backward_ns: "backward", device_other_ns: "other" },
+  { device_ns: "on-device", device_self_ns: "on-device", device_own_ns: "on-device" },
+  { self_ns: "work", time_ns: "work", own_ns: "work" },
 ];
 const KEYWORDS =
   "and|as|assert|async|await|break|class|continue|def|del|elif|else|except|finally|for|from|" +
@@ -27,14 +28,18 @@ function highlighted(source) {
   });
 }
 
+// Where a name wraps, it does so between its words.
+const withBreaks = (text) =>
+  narrow.matches ? text.split(/(?<=[^.][./]|\w_|::)(?=[a-z<])/i).flatMap((part, at) => [at && element("wbr"), part]) : text;
+
 // For each column, its bar's colour and the value that fills it; null if it has no bar.
-function barScales(block, rows) {
-  return block.columns.map((column) => {
-    const group = block.bars && BARS.find((each) => column.key in each);
+function barScales(table, rows) {
+  return table.columns.map((column) => {
+    const group = BARS.find((each) => column.key in each);
     if (!group) return null;
     let most = 0;
-    block.columns.forEach((other, at) => {
-      if (other.key in group) for (const row of rows) most = Math.max(most, block.rows[row][at]);
+    table.columns.forEach((other, at) => {
+      if (other.key in group) for (const row of rows) most = Math.max(most, table.rows[row][at]);
     });
     return most ? { name: group[column.key], most } : null;
   });
@@ -45,7 +50,10 @@ function cellElement(column, value, bar) {
   const kinds = [isNumber(column) ? "figure" : column.unit, `column-${column.key}`];
   const cell = element("td", { class: kinds.join(" ") });
   if (column.unit === "source") cell.append(element("span", {}, highlighted(text)));
-  else cell.append(element("span", { title: text.length > 32 ? text : null }, text));
+  else {
+    const brief = column.key === "name" && report.brief[value];
+    cell.append(element("span", { title: text.length > 32 ? text : null }, withBreaks(brief || text)));
+  }
   if (isNumber(column) && !value && column.unit !== "number") cell.classList.add("nothing");
   if (bar) {
     cell.classList.add("bar");

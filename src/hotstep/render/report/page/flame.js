@@ -1,6 +1,5 @@
 // The flame graph, drawn by d3-flame-graph, with a search box and a cursor for the keyboard.
 
-const FAMILIES = ["your code", "library", "module", "operator", "backward operator", "device"];
 const TONES = {
   slower: "slower",
   faster: "faster",
@@ -9,81 +8,77 @@ const TONES = {
   down: "down, noise unknown",
 };
 const MOST_DRAWN = 1200; // at once; zooming in brings the narrower ones
-const FLAME_HELP =
-  "Click a frame to zoom. Arrow keys move, Enter zooms, Escape zooms out, and O opens the frame.";
+const ROUNDED_AWAY = 0.0005; // a share that three digits do not show
 
 class Flame {
   constructor(block) {
-    Object.assign(this, { block, graph: block.graphs[0], width: 0, term: "" });
-    this.frames = block.frames.map((frame) => {
-      const [name, label, place, family, route] = frame.map((at) => texts[at]);
-      const words = `${name}\n${place}`.toLowerCase();
-      return { name, label, place, family, route, words };
-    });
+    const titled = (options, key) => options.find(({ title }) => title === setting(key)) ?? options[0];
+    const graph = titled(block.graphs, "show");
+    const inScope = graph.widths.filter((width) => width.scope === scope().name);
+    const widths = inScope.length ? inScope : graph.widths;
+    Object.assign(this, { block, graph, measure: titled(widths, "width"), details: new Details() });
+    const move = (find) => () => this.moveTo(find(this.cursor) ?? this.cursor)?.scrollIntoView({ block: "nearest" });
     this.canvas = element("div", {
       class: "flame",
       tabindex: 0,
       role: "application",
-      "aria-label": `Flame graph. ${FLAME_HELP}`,
-      keydown: (event) => this.press(event),
+      "aria-label": `Flame graph. ${FRAME_HELP}`,
       mouseleave: () => this.describe(this.cursor),
+      keydown: keys({
+        ArrowUp: move((node) => node.parent),
+        ArrowDown: move((node) => node.children?.find(({ value }) => value > 0)),
+        ArrowLeft: move((node) => this.neighbour(node, -1)),
+        ArrowRight: move((node) => this.neighbour(node, 1)),
+        Enter: () => this.chart.zoomTo(this.cursor),
+        Escape: () => this.chart.resetZoom(),
+        o: () => this.details.open(this.described.data.frame),
+      }),
     });
-    this.details = element("div", { class: "details", "aria-live": "polite" });
     this.matches = element("span", { class: "count", role: "status" });
-    this.notes = element("div");
-    const choice = (label, options, choose) => {
-      const rebuild = (at) => (choose(at), this.build());
-      return options.length > 1 && selector(label, options.map((each) => each.title), rebuild);
+    const picker = (label, options, chosen, forget) => {
+      const choose = (at) => {
+        remember({ [label.toLowerCase()]: at && options[at].title, ...forget });
+        redraw();
+      };
+      return options.length > 1 && selector(label, options, options.indexOf(chosen), choose);
     };
     const tools = element(
       "div",
       { class: "tools" },
-      searchBox("Search frames", (term) => this.search(term)),
-      choice("Width", this.graph.widths, (at) => (this.width = at)),
-      choice("Show", block.graphs, (at) => (this.graph = block.graphs[at])),
+      searchBox("Search frames", "search", () => (this.search(), this.chart.update())),
+      picker("Width", widths, this.measure),
+      picker("Show", block.graphs, graph, { zoom: "", at: "" }),
       button({ click: () => this.chart.resetZoom() }, "Zoom out"),
       this.matches,
     );
-    const parts = [tools, this.legend(), this.details, this.canvas, this.notes];
-    this.element = element("section", {}, parts);
-    new ResizeObserver(() => requestAnimationFrame(() => this.fit())).observe(tools);
+    const coloured = "The colour is of a frame's self time, or of a module's forward and backward.";
+    const notes = paragraphs([...graph.notes, block.change && coloured, FRAME_HELP].filter(Boolean), "notes");
+    this.key = element("div");
+    this.element = element("section", {}, tools, this.key, this.details.element, this.canvas, notes);
+    this.paint = onNewWidth(tools, (width) => (this.chart ? this.chart.width(width).update() : this.build(width)));
   }
 
   legend() {
-    const { change, graphs } = this.block;
-    if (!change) {
-      const families = FAMILIES.filter((each) => this.frames.some(({ family }) => family === each));
-      return legend(families.map((family) => [family, `frame ${family}`]));
-    }
-    const used = new Set(graphs.flatMap((graph) => graph.tone.map((text) => texts[text])));
+    if (this.found) return legend([["found", "frame match"], ["backward of what was found", "frame its backward"]]);
+    if (!this.block.change) return familyLegend(this.graph.frame);
+    const used = new Set(this.graph.tone.map((text) => texts[text]));
     const tones = Object.keys(TONES).filter((tone) => used.has(tone));
-    const entries = tones.map((tone) => [TONES[tone], `frame ${tone}`]);
-    return legend([...entries, ["no clear change", "frame other"]]);
+    return legend([...tones.map((tone) => [TONES[tone], `frame ${tone}`]), ["no clear change", "frame other"]]);
   }
 
-  paint() {
-    const names = [...FAMILIES, ...Object.keys(TONES), "other", "match", "unmatched"];
+  build(width) {
+    const { parent, frame, origin } = this.graph;
+    const { total, backward } = this.measure;
+    const names = [...FAMILIES, ...Object.keys(TONES), "other", "match", "its backward", "unmatched"];
     this.colours = Object.fromEntries(names.map((name) => [name, colour(`frame ${name}`)]));
-    if (this.chart) this.chart.width(this.canvas.clientWidth).update();
-    else this.build();
-  }
-
-  fit() {
-    const width = this.canvas.clientWidth;
-    if (this.chart && width && width !== this.chart.width()) this.chart.width(width).update();
-  }
-
-  build() {
-    const { parent, frame, widths, notes } = this.graph;
-    const { total } = (this.measure = widths[this.width]);
-    const nodes = total.map((value, at) => {
-      return { at, value, frame: this.frames[frame[at]], children: [] };
-    });
+    this.backward = total.map(() => 0);
+    origin.forEach((at, each) => (this.backward[at] += backward[each]));
+    for (let at = total.length - 1; at > 0; at--) this.backward[parent[at]] += this.backward[at];
+    const nodes = total.map((value, at) => ({ at, value, frame: frames[frame[at]], children: [] }));
     for (const node of nodes.slice(1)) if (node.value) nodes[parent[node.at]].children.push(node);
     for (const node of nodes) node.children.sort((a, b) => b.value - a.value);
-    const width = this.canvas.clientWidth;
     const narrowest = [...total].sort((a, b) => b - a)[MOST_DRAWN] ?? 0;
-    this.chart?.destroy();
+    this.search();
     this.chart = libraries
       .flamegraph()
       .width(width)
@@ -94,28 +89,63 @@ class Flame {
       .minFrameSize(Math.min(Math.max(1.5, (width * narrowest) / (total[0] || 1)), 8))
       .getName((node) => node.data.frame.label)
       .label((node) => node.data.frame.name)
-      .setColorMapper((node) => this.colourOf(node))
-      .setSearchMatch((node, term) => term && node.depth && node.data.frame.words.includes(term))
-      .setSearchHandler((found, sum) => this.sayFound(found.length, sum))
+      .setColorMapper((node) => this.colours[this.colourOf(node.data)])
       .onHover((node) => this.describe(node))
-      .onClick((node) => this.moveTo((this.zoomed = node)));
-    const selection = libraries.select(this.canvas).datum(nodes[0]).call(this.chart);
-    this.moveTo((this.zoomed = selection.datum()));
-    const coloured = "The colour is of a frame's self time, or of a module's forward and backward.";
-    const said = [...notes, ...(this.block.change ? [coloured] : []), FLAME_HELP];
-    this.notes.replaceChildren(paragraphs(said, "notes"));
-    if (this.term) this.search(this.term);
+      .onClick((node) => (remember({ zoom: node.data.at }), this.moveTo(node)));
+    this.root = libraries.select(this.canvas).datum(nodes[0]).call(this.chart).datum();
+    const [zoomed, cursor] = ["zoom", "at"].map((key) => this.root.find(({ data }) => data.at === Number(setting(key))));
+    if (zoomed?.depth) this.chart.zoomTo(zoomed);
+    this.moveTo((cursor?.depth ? cursor : zoomed) ?? this.root);
   }
 
-  colourOf(node) {
-    if (this.term) return this.colours[node.highlight ? "match" : "unmatched"];
-    const { at, frame } = node.data;
-    return this.colours[this.block.change ? texts[this.graph.tone[at]] || "other" : frame.family];
+  colourOf({ at, frame }) {
+    if (this.found) return this.found[at] ?? "unmatched";
+    return this.block.change ? texts[this.graph.tone[at]] || "other" : frame.family;
   }
 
-  search(term) {
-    this.term = term;
-    this.chart.search(term);
+  // Over the whole graph, however it is zoomed. A match inside a match counts once.
+  search() {
+    const matches = matcher("search");
+    this.found = matches && [];
+    this.key.replaceChildren(this.legend());
+    this.matches.textContent = "";
+    if (!matches) return;
+    const { graph, measure } = this;
+    const [within, names] = [[false], new Set()];
+    const sums = { count: 0, all: 0, inBackward: 0, backward: 0, pruned: 0, prunedInBackward: 0 };
+    for (let at = 1; at < graph.parent.length; at++) {
+      const frame = frames[graph.frame[at]];
+      within[at] = within[graph.parent[at]];
+      if (!matches(frame.words)) continue;
+      names.add(frame.words);
+      this.found[at] = "match";
+      if (measure.total[at]) sums.count++;
+      if (!within[at]) sums.all += measure.total[at];
+      if (!within[at] && frame.pass) sums.inBackward += measure.total[at];
+      within[at] = true;
+    }
+    graph.origin.forEach((at, each) => {
+      if (!within[at] || !measure.backward[each]) return;
+      sums.backward += measure.backward[each];
+      this.found[graph.backward[each]] ??= "its backward";
+    });
+    graph.pruned.forEach((index, each) => {
+      if (!measure.pruned[each] || !matches(frames[index].words)) return;
+      names.add(frames[index].words);
+      sums.pruned += measure.pruned[each];
+      if (frames[index].pass) sums.prunedInBackward += measure.pruned[each];
+    });
+    this.matches.textContent = this.inWords(sums, names.size);
+  }
+
+  // Pruned frames of one function are known not to overlap. Those of several may.
+  inWords({ count, all, inBackward, backward, pruned, prunedInBackward }, functions) {
+    if (functions === 1) [all, inBackward] = [all + pruned, inBackward + prunedInBackward];
+    const least = functions > 1 && pruned > ROUNDED_AWAY * all ? "at least " : "";
+    const found = `${UNITS.count(count)} ${count === 1 ? "frame" : "frames"}${pruned ? " and pruned ones" : ""}`;
+    const inside = inBackward ? `, ${UNITS[this.measure.unit](inBackward)} of it inside backward` : "";
+    const theirs = backward ? `; their backward takes ${this.amount(backward)}` : "";
+    return `${found}, ${least}${this.amount(all)}${inside}${theirs}`;
   }
 
   amount(value) {
@@ -123,56 +153,32 @@ class Flame {
     return `${UNITS[unit](value)} (${UNITS.percent((100 * value) / (total[0] || 1))})`;
   }
 
-  sayFound(count, sum) {
-    const found = `${UNITS.count(count)} ${count === 1 ? "frame" : "frames"}`;
-    this.matches.textContent = this.term ? `${found}, ${this.amount(sum)}` : "";
-  }
-
   describe(node) {
-    const { at, frame } = node.data;
+    const { at, frame } = (this.described = node).data;
     const { own, total, calls, unit } = this.measure;
     const column = this.block.change;
     const change = this.graph.change?.[at] ?? null;
-    const facts = [
+    this.details.show(frame, [
       `total ${this.amount(total[at])}`,
       `self ${UNITS[unit](own[at])}`,
+      at && this.backward[at] && `its backward ${UNITS[unit](this.backward[at])}`,
       calls[at] && `${UNITS.count(calls[at])} ${calls[at] === 1 ? "call" : "calls"}`,
       change !== null && `${column.heading} ${cellText(column, change)}`,
       column && TONES[texts[this.graph.tone[at]]],
-      frame.place,
-    ];
-    const name = element("strong", {}, frame.route ? link(frame.route, frame.name) : frame.name);
-    this.details.replaceChildren(name, element("span", {}, facts.filter(Boolean).join(" · ")));
+    ]);
+  }
+
+  neighbour(node, side) {
+    const level = this.root.descendants().filter(({ depth, value }) => depth === node.depth && value > 0);
+    return level[level.indexOf(node) + side];
   }
 
   // Returns the frame's element, unless it is too narrow to be drawn.
   moveTo(node) {
-    this.cursor = node;
-    this.describe(node);
-    const frames = libraries.select(this.canvas).selectAll("g");
-    frames.attr("data-cursor", (each) => (each === node ? "" : null));
+    remember({ at: node.data.at !== Number(setting("zoom")) && node.data.at });
+    this.describe((this.cursor = node));
+    const drawn = libraries.select(this.canvas).selectAll("g");
+    drawn.attr("data-cursor", (each) => (each === node ? "" : null));
     return this.canvas.querySelector("[data-cursor]");
-  }
-
-  press(event) {
-    if (event.ctrlKey || event.metaKey || event.altKey) return;
-    const { cursor } = this;
-    const inView = (nodes) => (nodes ?? []).filter((node) => node.value > 0);
-    const level = inView(this.zoomed.ancestors().at(-1).descendants()).filter(
-      (node) => node.depth === cursor.depth,
-    );
-    const moves = {
-      ArrowUp: cursor.parent,
-      ArrowDown: inView(cursor.children)[0],
-      ArrowLeft: level[level.indexOf(cursor) - 1],
-      ArrowRight: level[level.indexOf(cursor) + 1],
-    };
-    if (event.key in moves) {
-      this.moveTo(moves[event.key] ?? cursor)?.scrollIntoView({ block: "nearest" });
-    } else if (event.key === "Enter" || event.key === " ") this.chart.zoomTo(cursor);
-    else if (event.key === "Escape") this.chart.resetZoom();
-    else if (event.key.toLowerCase() === "o") this.details.querySelector("a")?.click();
-    else return;
-    event.preventDefault();
   }
 }

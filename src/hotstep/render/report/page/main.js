@@ -1,63 +1,140 @@
-// The tabs, the address bar and the theme. A tab is built when it is first opened.
+// The tabs, the switch between a step and the whole run, going back, and the theme.
 
 const main = document.querySelector("main");
-const navigation = document.querySelector("nav");
-const opened = new Map();
+const [navigation, scopeBar] = [document.querySelector("nav"), document.querySelector(".scope")];
+const [themeButton, backButton] = ["theme", "back"].map((id) => document.getElementById(id));
+const prefersDark = matchMedia("(prefers-color-scheme: dark)");
+const settingsOfTab = new Map(); // as each was left
+const spots = new Map(); // by entry of the history
+const trail = []; // in place of the history, where there is none
+let entry = history.state?.entry ?? Math.random();
 let shown;
 
-function buildTab({ missing, blocks }) {
-  return new Group(blocks ?? [{ type: "prose", style: "missing", sentences: [missing] }]);
+const scope = () => report.scopes.find(({ name }) => name === setting("scope")) ?? report.scopes[0];
+const tabNamed = (name, { tabs } = scope()) => tabs.find((tab) => tab.name === name);
+const currentTab = () => tabNamed(tabOf(here.route)) ?? scope().tabs[0];
+
+// Builds the tab anew from `here`, and returns the row that its route opens.
+function draw() {
+  const tab = currentTab();
+  // What the profile has nothing for comes last, and says why.
+  const tabs = [...scope().tabs].sort((a, b) => Boolean(a.missing) - Boolean(b.missing));
+  const anchors = tabs.map(({ name, title, missing }) => {
+    const state = { class: missing && "absent", title: missing, "aria-current": name === tab.name && "page" };
+    return element("a", { ...linkTo(name), ...state }, title);
+  });
+  const focused = [...navigation.children].indexOf(document.activeElement);
+  navigation.replaceChildren(...anchors);
+  anchors[focused]?.focus();
+  for (const choice of scopeBar.querySelectorAll("button")) {
+    choice.setAttribute("aria-pressed", choice.value === scope().name);
+  }
+  scopeBar.lastChild.textContent = tab.covers;
+  shown?.leave();
+  shown = new Group(tab.blocks);
+  main.replaceChildren(...[unknownRow(), shown.element].filter(Boolean));
+  shown.paint();
+  return main.querySelector("tr[aria-current]");
 }
 
-function show(route) {
-  const tab = report.tabs.find(({ name }) => name === route.split("/")[0]) ?? report.tabs[0];
-  if (!opened.has(tab)) opened.set(tab, buildTab(tab));
-  const arriving = shown !== opened.get(tab);
-  if (arriving) {
-    shown = opened.get(tab);
-    main.replaceChildren(shown.element);
-    shown.paint();
-    scrollTo(0, 0);
+function unknownRow() {
+  const { route } = here;
+  const [name, tab] = [rowName(route), tabNamed(tabOf(route))];
+  const has = (each) => opens(tabNamed(tabOf(route), each).blocks, route);
+  if (!route || (tab && (!name || has(scope())))) return null;
+  const other = tab && report.scopes.find(has);
+  let words = [`This page has no ${tab ? `row “${name}” under ${tab.title}` : `tab “${tabOf(route)}”`}.`];
+  if (other) {
+    const instead = button({ click: () => setScope(other) }, `Show it for: ${other.title}`);
+    words = [`“${name}” has no row for: ${scope().title}. `, instead];
   }
-  for (const anchor of navigation.children) {
-    anchor.ariaCurrent = anchor.dataset.route === tab.name ? "page" : null;
-  }
-  const row = shown.reveal(route);
-  if (!row || (arriving && route === tab.name)) return;
+  return element("p", { class: "unknown card", role: "alert" }, words);
+}
+
+function arriveAt(row) {
+  if (!row) return scrollTo(0, 0);
   focusOn(row);
-  if (arriving) row.scrollIntoView({ block: "center", inline: "start" });
-  if (arriving && getComputedStyle(row.closest(".scroll")).maxHeight !== "none") scrollTo(0, 0);
-  for (const part of [row.nextElementSibling, row]) part?.scrollIntoView({ block: "nearest" });
+  row.scrollIntoView({ block: "center", inline: "start" });
+  if (getComputedStyle(row.closest(".scroll")).maxHeight !== "none") scrollTo(0, 0);
+  bringIntoView(row);
 }
 
-function showAddress() {
-  try {
-    show(decodeURIComponent(location.hash.slice(1)));
-  } catch (error) {
-    if (!(error instanceof URIError)) throw error;
-    show("");
-  }
+function bringIntoView(row) {
+  for (const part of [main.querySelector("tr.parts"), row]) part?.scrollIntoView({ block: "nearest" });
 }
 
-// Links are followed here, since the frame that previews an attachment may forbid navigation.
+// `clicked` is the link, if there is one.
+function go(route, clicked) {
+  const [left, spot] = [structuredClone(here), currentSpot()];
+  // A row that opens or closes where it is stays where it is.
+  const inPlace = clicked?.hasAttribute("aria-expanded");
+  settingsOfTab.set(currentTab().name, left.settings);
+  spots.set(entry, spot);
+  here.route = route;
+  here.settings = { ...settingsOfTab.get(tabOf(route)), ...pageWide() };
+  if (!writeAddress("pushState", { entry: (entry = Math.random()) })) trail.push([left, spot]);
+  backButton.hidden = !trail.length;
+  const [index, top] = inPlace ? [clicked.closest("tr").dataset.row, clicked.getBoundingClientRect().top] : [];
+  const opened = draw();
+  const row = inPlace && main.querySelector(`:not(.small) > * > * > * > tr[data-row="${index}"]`);
+  if (!row) return arriveAt(opened);
+  returnTo(spot);
+  focusOn(row);
+  const box = row.closest(".scroll");
+  const moved = document.activeElement.getBoundingClientRect().top - top;
+  (box.scrollHeight > box.clientHeight ? box : window).scrollBy(0, moved);
+  bringIntoView(row);
+}
+
+function reopen(place, spot) {
+  Object.assign(here, place);
+  setTheme();
+  const row = draw();
+  if (spot) returnTo(spot);
+  else arriveAt(row);
+}
+
+function onHistory({ state }) {
+  spots.set(entry, currentSpot());
+  const [place, theme] = [readAddress(), setting("theme")];
+  if (state || !place.settings.theme) place.settings.theme = theme; // Back does not undo a theme
+  entry = state?.entry ?? Math.random();
+  reopen(place, spots.get(entry) ?? state?.spot);
+  writeAddress("replaceState", { entry });
+}
+
+function goBack() {
+  const [place, spot] = trail.pop();
+  backButton.hidden = !trail.length;
+  reopen({ ...place, settings: { ...place.settings, theme: setting("theme") } }, spot);
+}
+
 function follow(event) {
-  const route = event.target.closest("a")?.dataset.route;
-  if (!route || event.ctrlKey || event.metaKey || event.shiftKey) return;
+  const clicked = event.target.closest("a[data-route]");
+  if (!clicked || event.ctrlKey || event.metaKey || event.shiftKey) return;
   event.preventDefault();
-  try {
-    history.pushState(null, "", address(route));
-  } catch {
-    // Such a frame has no history either.
-  }
-  show(route);
+  go(clicked.dataset.route, clicked);
 }
 
-function setTheme(dark) {
+function setScope(chosen) {
+  remember({ scope: chosen === report.scopes[0] ? "" : chosen.name });
+  const spot = currentSpot();
+  const row = draw();
+  returnTo(spot);
+  if (row) bringIntoView(row);
+}
+
+function setTheme() {
+  const dark = setting("theme") ? setting("theme") === "dark" : prefersDark.matches;
   document.documentElement.dataset.theme = dark ? "dark" : "light";
   themeButton.textContent = dark ? "Light" : "Dark";
-  themeButton.onclick = () => setTheme(!dark);
-  shown?.paint();
+  themeButton.onclick = () => {
+    remember({ theme: dark ? "light" : "dark" });
+    redraw();
+  };
 }
+
+const redraw = () => reopen(here, currentSpot());
 
 function focusSearch(event) {
   const box = main.querySelector("input");
@@ -66,18 +143,16 @@ function focusSearch(event) {
   box.focus();
 }
 
-const themeButton = document.getElementById("theme");
-const prefersDark = matchMedia("(prefers-color-scheme: dark)");
+const choices = report.scopes.map((each) => button({ value: each.name, click: () => setScope(each) }, each.title));
+const scopeSwitch = element("span", { role: "group", "aria-label": "Figures are of" }, choices);
+scopeBar.append(choices.length > 1 ? scopeSwitch : "", element("span", { class: "covers" }));
 themeButton.hidden = false;
-setTheme(prefersDark.matches);
-prefersDark.addEventListener("change", () => setTheme(prefersDark.matches));
-
-// What the profile has nothing for comes last, and says why.
-for (const tab of [...report.tabs].sort((a, b) => Boolean(a.missing) - Boolean(b.missing))) {
-  const anchor = navigation.appendChild(link(tab.name, tab.title));
-  if (tab.missing) Object.assign(anchor, { className: "absent", title: tab.missing });
-}
+backButton.onclick = goBack;
+history.scrollRestoration = "manual";
+for (const query of [prefersDark, narrow]) query.addEventListener("change", redraw);
 addEventListener("click", follow);
 addEventListener("keydown", focusSearch);
-addEventListener("popstate", showAddress);
-showAddress();
+addEventListener("popstate", onHistory);
+addEventListener("beforeunload", () => writeAddress("replaceState", { entry, spot: currentSpot() }));
+reopen(readAddress(), history.state?.spot);
+writeAddress("replaceState", { entry });

@@ -1,80 +1,135 @@
-// A table that sorts, filters, folds a tree, and opens a row to show its parts.
+// A table that sorts, filters, folds a tree, and opens a row to show its parts. A tab's one large
+// table keeps all of that in the address.
 
 const PAGE_ROWS = 150;
+const NARROW_FIGURES = 3;
 const byName = new Intl.Collator("en", { numeric: true }).compare;
 
+// The row that this route opens in this block, or -1.
+function rowOf(block, route) {
+  if (block.opens !== tabOf(route)) return -1;
+  return block.table.route?.findIndex((text) => texts[text] === route) ?? -1;
+}
+
 class Table {
-  constructor(block, rows = block.rows.map((_, row) => row)) {
-    Object.assign(this, { block, rows, filter: "", order: null, open: -1, limit: PAGE_ROWS });
-    this.scales = barScales(block, rows);
-    const keys = block.columns.map((column) => column.key);
-    const named = (block.listing ? ["source", "line"] : ["path", "name", "place"]).map((key) =>
-      keys.indexOf(key),
-    );
-    this.linked = named.find((at) => at >= 0) ?? 0;
-    this.nests = Boolean(block.indent) && !block.heading;
-    this.folded = new Set();
-    this.body = element("tbody");
+  constructor(block, rows = block.table.rows.map((_, row) => row)) {
+    const { table, small, listing } = block;
+    Object.assign(this, { block, table, rows, open: rowOf(block, here.route), words: [] });
+    this.scales = barScales(table, rows);
+    this.keys = table.columns.map((column) => column.key);
+    // The first column names a row, and a line of a file goes by its text.
+    this.linked = Math.max(...(listing ? ["source", "line"] : []).map((key) => this.keys.indexOf(key)), 0);
+    this.nests = Boolean(table.indent) && !table.heading;
+    this.isPlain = small || listing;
+    this.grid = element("table", { class: listing && "listing" });
     this.count = element("span", { class: "count", role: "status" });
     this.more = button({ class: "more", click: () => this.showMore() });
-    const sortable = !block.listing && !block.heading && (!block.small || block.owner);
-    this.headings = block.columns.map((column, at) => this.heading(column, at, sortable));
-    const head = element("thead", {}, element("tr", {}, this.headings));
-    const table = element("table", { class: block.listing && "listing" }, head, this.body);
-    const search = searchBox("Filter rows", (filter) => this.change({ filter }));
+    if (this.open >= 0 && !this.chosenRows().includes(this.open)) remember({ filter: "", fold: "" });
+    const search = searchBox("Filter rows", "filter", () => this.change({}));
     this.element = element(
       "section",
-      { class: block.small && "small" },
-      block.title && element("h2", {}, block.title),
-      paragraphs(block.lead?.sentences, "lead"),
-      !block.small && !block.listing && element("div", { class: "tools" }, search, this.count),
-      rows.length > 0 && element("div", { class: "scroll" }, table),
+      { class: small && "small" },
+      table.title && element("h2", {}, table.title),
+      paragraphs(table.lead, "lead"),
+      !this.isPlain && element("div", { class: "tools" }, search, narrow.matches && this.sorter(), this.count),
+      rows.length > 0 && element("div", { class: "scroll" }, this.grid),
       this.more,
-      paragraphs(block.notes, "notes"),
+      paragraphs(table.notes, "notes"),
     );
     this.draw();
   }
 
-  heading(column, at, sortable) {
-    const kind = isNumber(column) ? "figure" : "words";
-    const name = sortable ? button({ click: () => this.sort(at) }, column.heading) : column.heading;
-    return element("th", { scope: "col", class: `${kind} column-${column.key}` }, name);
+  setting(key) {
+    return this.isPlain ? "" : setting(key);
+  }
+
+  // The column that was chosen to sort by, and 1 for upwards or -1; null for the view's own order.
+  get order() {
+    const sort = this.setting("sort");
+    const at = this.keys.indexOf(sort.replace(/^-/, ""));
+    return at >= 0 ? { at, sign: sort.startsWith("-") ? -1 : 1 } : null;
+  }
+
+  get folded() {
+    return new Set(this.setting("fold").split(".").filter(Boolean).map(Number));
+  }
+
+  get isTree() {
+    return !this.setting("filter").trim() && !this.order;
+  }
+
+  // A narrow screen has the name, the sorted column and the leading figures. Source needs all of
+  // its width, so there the times go under their line.
+  chosenColumns() {
+    const { columns, sortedBy } = this.table;
+    const isUsed = (at) => !this.block.small || this.rows.some((row) => this.table.rows[row][at]);
+    const all = [...columns.keys()].filter((at) => at === this.linked || (columns[at].unit !== "prose" && isUsed(at)));
+    if (!narrow.matches) return all;
+    const sorted = this.order?.at ?? this.keys.indexOf(sortedBy);
+    const rank = (at) =>
+      at === sorted ? 0 : this.keys[at] === "verdict" ? 1 : ["ns", "percent"].includes(columns[at].unit) ? 2 : 3;
+    const always = [this.linked, this.keys.indexOf("line")];
+    const figures = all.filter((at) => !always.includes(at) && (isNumber(columns[at]) || rank(at) < 2));
+    figures.sort((a, b) => rank(a) - rank(b));
+    const kept = [...always, ...figures.slice(0, this.block.listing ? 0 : NARROW_FIGURES)];
+    return all.filter((at) => kept.includes(at));
+  }
+
+  // Since a narrow screen does not have every heading to click on.
+  sorter() {
+    const options = [{ title: "its own order" }, ...this.table.columns.map((c) => ({ title: c.heading }))];
+    const choose = (at) => (at ? this.sort(at - 1) : this.change({ sort: "" }));
+    return selector("Sort by", options, (this.order?.at ?? -1) + 1, choose);
+  }
+
+  heading(at) {
+    const column = this.table.columns[at];
+    const sign = this.order?.at === at && this.order.sign;
+    const click = () => {
+      this.sort(at);
+      this.grid.tHead.querySelector(`.column-${column.key} button`)?.focus();
+    };
+    const attributes = {
+      scope: "col",
+      class: `${isNumber(column) ? "figure" : "words"} column-${column.key}`,
+      "aria-sort": sign && (sign > 0 ? "ascending" : "descending"),
+    };
+    return element("th", attributes, this.isPlain ? column.heading : button({ click }, column.heading));
   }
 
   // Measures go downwards first and names upwards. A third click restores the view's own order.
   sort(at) {
-    const column = this.block.columns[at];
+    const column = this.table.columns[at];
     const first = isNumber(column) && column.unit !== "number" ? -1 : 1;
     const sign = this.order?.at !== at ? first : this.order.sign === first ? -first : 0;
-    for (const heading of this.headings) heading.removeAttribute("aria-sort");
-    if (sign) this.headings[at].setAttribute("aria-sort", sign > 0 ? "ascending" : "descending");
-    this.change({ order: sign ? { at, sign } : null });
+    this.change({ sort: sign && `${sign < 0 ? "-" : ""}${column.key}` });
   }
 
-  change(state) {
-    Object.assign(this, state, { limit: PAGE_ROWS });
+  change(settings) {
+    remember({ ...settings, rows: "" });
     this.draw();
   }
 
   showMore() {
-    const first = this.body.rows.length;
-    this.limit += 5 * PAGE_ROWS;
+    const first = this.drawn.size;
+    remember({ rows: first + 5 * PAGE_ROWS });
     this.draw();
-    if (this.more.hidden && this.body.rows[first]) focusOn(this.body.rows[first]);
+    if (this.more.hidden) focusOn([...this.drawn.values()][first]);
   }
 
-  get isTree() {
-    return !this.filter && !this.order;
+  // What a filter looks in: every cell as it is shown, and counts without their commas too.
+  wordsOf(row) {
+    const shown = (value, at) => {
+      const column = this.table.columns[at];
+      return `${cellText(column, value)} ${column.unit === "count" && value >= 1000 ? value : ""}`;
+    };
+    return (this.words[row] ??= this.table.rows[row].map(shown).join("\n").toLowerCase());
   }
 
   chosenRows() {
-    const { columns, rows: cells, indent } = this.block;
-    let rows = [...this.rows];
-    if (this.filter) {
-      const has = (value, at) =>
-        !isNumber(columns[at]) && texts[value].toLowerCase().includes(this.filter);
-      rows = rows.filter((row) => cells[row].some(has));
-    }
+    const { columns, rows: cells, indent } = this.table;
+    const matches = !this.isPlain && matcher("filter");
+    const rows = this.rows.filter((row) => !matches || matches(this.wordsOf(row)));
     if (this.order) {
       const { at, sign } = this.order;
       const numeric = isNumber(columns[at]);
@@ -83,97 +138,107 @@ class Table {
       rows.sort((a, b) => missing(a) - missing(b) || sign * compare(cells[a][at], cells[b][at]));
     }
     if (!this.nests || !this.isTree) return rows;
+    const { folded } = this;
     let foldedAt = Infinity;
     return rows.filter((row) => {
       if (indent[row] > foldedAt) return false;
-      foldedAt = this.folded.has(row) ? indent[row] : Infinity;
+      foldedAt = folded.has(row) ? indent[row] : Infinity;
       return true;
     });
   }
 
   draw() {
     const rows = this.chosenRows();
-    if (this.block.listing) this.limit = Math.max(this.limit, 10 * PAGE_ROWS);
-    this.limit = Math.max(this.limit, rows.indexOf(this.open) + 20);
-    const shown = rows.slice(0, this.limit);
+    const least = this.block.listing ? 10 * PAGE_ROWS : PAGE_ROWS;
+    const asked = this.block.small ? 0 : Number(setting("rows")) || 0;
+    const shown = rows.slice(0, Math.max(least, asked, rows.indexOf(this.open) + 20));
+    if (shown.length > least) remember({ rows: shown.length }); // so that closing a row keeps it
+    this.columns = this.chosenColumns();
     this.drawn = new Map(shown.map((row) => [row, this.rowElement(row)]));
-    this.body.replaceChildren(...this.drawn.values());
-    this.drawn.get(this.open)?.after(this.partsElement(this.open));
+    this.grid.replaceChildren(
+      element("thead", {}, element("tr", {}, this.columns.map((at) => this.heading(at)))),
+      element("tbody", {}, shown.flatMap((row) => [this.drawn.get(row), ...this.under(row)])),
+    );
     const all = `${UNITS.count(this.rows.length)} ${this.rows.length === 1 ? "row" : "rows"}`;
-    this.count.textContent = this.filter ? `${UNITS.count(rows.length)} of ${all}` : all;
+    this.count.textContent = this.setting("filter").trim() ? `${UNITS.count(rows.length)} of ${all}` : all;
     this.more.hidden = shown.length === rows.length;
     this.more.textContent = `Show more of the other ${UNITS.count(rows.length - shown.length)}`;
   }
 
+  // A text that a row has beside its cells, such as its route.
+  beside(key, row) {
+    return texts[this.table[key]?.[row] ?? 0] || null;
+  }
+
   rowElement(row) {
-    const { block } = this;
-    if (block.heading?.[row]) {
-      const heading = element("th", { colspan: block.columns.length }, texts[block.heading[row]]);
+    const { table, block } = this;
+    if (table.heading?.[row]) {
+      const heading = element("th", { colspan: this.columns.length }, this.beside("heading", row));
       return element("tr", { class: "heading" }, heading);
     }
-    const values = [...block.rows[row]];
-    if (this.isTree && block.short?.[row]) values[this.linked] = block.short[row];
-    const cells = block.columns.map((column, at) => cellElement(column, values[at], this.scales[at]));
-    const named = cells[this.linked];
-    const route = texts[block.route?.[row] ?? 0];
-    const hasParts = route && partsOf(route).length > 0;
-    if (route && (hasParts || !block.opens)) {
-      const anchor = link(row === this.open ? route.split("/")[0] : route, named.firstChild);
-      if (block.opens) anchor.setAttribute("aria-expanded", row === this.open);
+    const values = [...table.rows[row]];
+    if (this.isTree && table.short?.[row]) values[this.linked] = table.short[row];
+    const cells = [];
+    for (const at of this.columns) cells[at] = cellElement(table.columns[at], values[at], this.scales[at]);
+    const [named, place] = [cells[this.linked], cells[this.keys.indexOf("place")]];
+    const [route, also] = [this.beside("route", row), this.beside("also", row)];
+    if (route && (!block.listing || also || hasParts(route))) {
+      const anchor = link(row === this.open ? tabOf(route) : route, named.firstChild);
+      if (tabOf(route) === block.opens) anchor.setAttribute("aria-expanded", row === this.open);
       named.append(anchor);
     }
-    if (block.indent && this.isTree) this.nest(named, row);
-    const tone = texts[block.tone?.[row] ?? 0] || null;
-    const current = row === this.open ? "true" : null;
-    const gap = block.listing && this.followsGap(row) ? "gap" : null;
-    return element("tr", { class: gap, "data-tone": tone, "aria-current": current }, cells);
+    if (also && place && place !== named) place.append(link(also, place.firstChild));
+    named.classList.add("named");
+    if (table.indent && this.isTree) this.nest(named, row);
+    const attributes = {
+      class: block.listing && this.followsGap(row) && "gap",
+      "data-row": row,
+      "data-tone": this.beside("tone", row),
+      "aria-current": row === this.open && "true",
+    };
+    return element("tr", attributes, cells);
+  }
+
+  // The rows below this one that hold its sentences and, if it is open, its parts.
+  under(row) {
+    const across = (kind, content) =>
+      element("tr", { class: kind }, element("td", { colspan: this.columns.length }, content));
+    const [sentences, times, hidden] = [[], [], []];
+    this.table.columns.forEach((column, at) => {
+      const value = this.table.rows[row][at];
+      const isCut = !this.columns.includes(at) || (column.key === "name" && value in report.brief);
+      if (!value || !isCut) return;
+      const list = column.unit === "prose" ? sentences : this.block.listing && column.unit === "ns" ? times : hidden;
+      list.push([column.heading, cellText(column, value)]);
+    });
+    const rows = sentences.map(([, text]) => across("sentences", text));
+    if (times.length) rows.push(across("times", times.map((pair) => pair.join("\xa0")).join(" · ")));
+    if (row !== this.open) return rows;
+    const facts = { also: this.beside("also", row), why: this.beside("why", row), hidden };
+    return [...rows, across("parts", partsElement(this.beside("route", row), facts))];
   }
 
   // Whether lines of the source are left out above this one.
   followsGap(row) {
-    const at = this.block.columns.findIndex((column) => column.key === "line");
-    const above = this.block.rows[row - 1]?.[at];
-    return Boolean(above) && this.block.rows[row][at] > above + 1;
+    const at = this.keys.indexOf("line");
+    const above = this.table.rows[row - 1]?.[at];
+    return Boolean(above) && this.table.rows[row][at] > above + 1;
   }
 
   nest(cell, row) {
-    const { indent } = this.block;
+    const { indent } = this.table;
     cell.style.setProperty("--indent", indent[row]);
     cell.classList.add("nested");
     if (!this.nests || !(indent[row + 1] > indent[row])) return;
+    const { folded } = this;
     const click = () => {
-      if (!this.folded.delete(row)) this.folded.add(row);
+      if (!folded.delete(row)) folded.add(row);
+      remember({ fold: [...folded].join(".") });
       this.draw();
       this.drawn.get(row).querySelector(".fold").focus();
     };
-    const state = { "aria-expanded": String(!this.folded.has(row)) };
+    const state = { "aria-expanded": String(!folded.has(row)) };
     cell.prepend(button({ class: "fold", "aria-label": `Rows under ${cell.textContent}`, click, ...state }));
-  }
-
-  partsElement(row) {
-    const tables = partsOf(texts[this.block.route[row]]).map(({ block, rows }) => {
-      const more = block.more?.[rows[0]];
-      const notes = more ? [`And ${UNITS.count(more)} cheaper.`] : [];
-      return new Table({ ...block, notes }, rows).element;
-    });
-    const nothing = paragraphs(["No operator or call is charged to this itself."], "notes");
-    const parts = element("div", { class: "grid" }, tables.length ? tables : nothing);
-    const cell = element("td", { colspan: this.block.columns.length }, parts);
-    return element("tr", { class: "parts" }, cell);
-  }
-
-  // Opens the row with this route and closes any other. Returns what should have the focus.
-  reveal(route) {
-    if (!this.block.opens) return null;
-    const before = this.open;
-    this.open = this.block.route?.findIndex((text) => texts[text] === route) ?? -1;
-    if (this.open === -1 && before === -1) return null;
-    if (this.open !== -1 && !this.chosenRows().includes(this.open)) {
-      this.folded.clear();
-      this.filter = this.element.querySelector("input").value = "";
-    }
-    this.draw();
-    return this.drawn.get(this.open === -1 ? before : this.open);
   }
 }
 
@@ -181,22 +246,4 @@ function focusOn(row) {
   const target = row.querySelector("a") ?? row;
   if (target === row) row.tabIndex = -1;
   target.focus({ preventScroll: true });
-}
-
-let partsByOwner;
-
-// The tables that open under the row with this route, each with the rows that belong to it.
-function partsOf(route) {
-  if (!partsByOwner) {
-    partsByOwner = new Map();
-    for (const block of report.parts) {
-      block.owner.forEach((text, row) => {
-        const found = partsByOwner.get(texts[text]) ?? [];
-        if (found.at(-1)?.block !== block) found.push({ block, rows: [] });
-        found.at(-1).rows.push(row);
-        partsByOwner.set(texts[text], found);
-      });
-    }
-  }
-  return partsByOwner.get(route) ?? [];
 }

@@ -1,17 +1,18 @@
 """Annotated source: each file's lines in order, with the lines view beside them."""
 
-from dataclasses import replace
-
 from hotstep.model.profile import Profile
 from hotstep.model.table import HEADING, Column, Row, Table
 
-_BESIDE = ("change_ns", "verdict", "ops", "forward_ns", "backward_ns", "device_ns")
+_BESIDE = ("change_ns", "verdict", "ops", "hits", "forward_ns", "backward_ns", "not_forward_ns")
 _OPENINGS = ("def ", "async def ", "class ", "@")
-_CONTEXT = 30  # lines above one that has times
+_CONTEXT = 30  # lines above one that has times, and below a function's first
 
 
-def listings(profile: Profile, lines: Table, places: list[Row]) -> dict[str, Table]:
-    """By file, that of the dearest line first. `places` are further lines to show."""
+def listings(
+    profile: Profile, lines: Table, places: list[Row], functions: list[Row]
+) -> dict[str, Table]:
+    """By file, that of the slowest line first. `places` are further lines to show, and `functions`
+    are shown where the profile has their text."""
     timed: dict[str, dict[int, list[Row]]] = {}
     for row in lines.rows:
         if row["file"] and row["line"]:
@@ -19,18 +20,25 @@ def listings(profile: Profile, lines: Table, places: list[Row]) -> dict[str, Tab
     for place in places:
         if place["file"] and place["line"]:
             timed.setdefault(place["file"], {}).setdefault(place["line"], [])
-    known = {column.key: column for column in lines.columns}
-    columns = [known[key] for key in _BESIDE if key in known]
+    near = {file: {n - back for n in timed[file] for back in range(_CONTEXT)} for file in timed}
+    for row in functions:
+        if row["line"] in profile.sources.get(row["file"], {}):
+            near.setdefault(row["file"], set()).update(range(row["line"], row["line"] + _CONTEXT))
+    columns = [column for column in lines.columns if column.key in (*_BESIDE, "device_ns")]
     columns += [Column("line", "number"), Column("source", "source"), Column("process")]
-    empty = Table("lines", columns, [])
     return {
-        file: replace(empty, rows=_rows(file, profile.sources.get(file, {}), timed[file]))
-        for file in timed
+        file: Table(
+            "lines",
+            columns,
+            _rows(file, profile.sources.get(file, {}), timed.get(file, {}), near[file]),
+        )
+        for file in near
     }
 
 
-def _rows(file: str, source: dict[int, str], timed: dict[int, list[Row]]) -> list[Row]:
-    near = {line - back for line in timed for back in range(_CONTEXT)}
+def _rows(
+    file: str, source: dict[int, str], timed: dict[int, list[Row]], near: set[int]
+) -> list[Row]:
     stretches: list[list[int]] = []
     for line in sorted({*timed, *(near & source.keys())}):
         if stretches and line == stretches[-1][-1] + 1:

@@ -7,9 +7,9 @@ from typing import Any
 
 from hotstep.errors import HotstepError
 from hotstep.model.frames import Kind
+from hotstep.model.page import TONE
 from hotstep.model.profile import Profile
 from hotstep.model.table import Column, Row, Table
-from hotstep.render.report.packing import TONE
 from hotstep.views.analysis.attribution import Attribution
 from hotstep.views.analysis.grouping import process_name
 from hotstep.views.diff import diff
@@ -29,6 +29,7 @@ _SHOWN = (
     *("path", "name", "file", "line", "source", "process", "before_ns", "after_ns", "change_ns"),
     *("class", "before_samples", "after_samples", "change_samples", "verdict"),
     *("before_calls", "after_calls", "before_device_ns", "after_device_ns", "cause", "moved_from"),
+    "inputs",
 )
 # With no measure of noise, a row is tinted if it moved by this much of itself and of the whole.
 _OF_THE_ROW, _OF_THE_WHOLE = 0.1, 0.01
@@ -49,7 +50,7 @@ class Changes:
             self._measure, self.column = "samples", Column("change_samples", "count", "own change")
             self._whole = sum(row["before_samples"] or 0 for row in first.rows)
         else:
-            heading = "own change" + " a step" * first.beside["overall"]["per_step"]
+            heading = "own change a step" if first.beside["overall"]["per_step"] else "own change"
             self._measure, self.column = "ns", Column("change_ns", "ns", heading)
             self._whole = first.beside["overall"]["before_ns"] or 0
         self.tables = {view: self._toned(table) for view, table in diffs.items()}
@@ -94,7 +95,9 @@ class Changes:
     def _toned(self, table: Table) -> Table:
         known = {column.key: column for column in table.columns}
         rows = [row | {TONE: self._tone(row, self._measure)} for row in table.rows]
-        return replace(table, columns=[known[key] for key in _SHOWN if key in known], rows=rows)
+        columns = [known[key] for key in _SHOWN if key in known]
+        notes = [note for note in table.notes if note not in table.quiet]
+        return replace(table, columns=columns, rows=rows, notes=notes, sorted_by=self.column.key)
 
     def _tone(self, row: Row, measure: str) -> str | None:
         verdict, change = row["verdict"], row[f"change_{measure}"] or 0

@@ -5,10 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from hotstep.model.table import INDENT, Row, Table
-from hotstep.render.cells import is_number
 
 MOST_ROWS = 3000
-_DERIVED = ("number", "percent", "ratio")
+_MEASURES = ("count", "ns", "bytes", "flops", "flops_per_s")
 
 
 def trimmed(table: Table, most: int = MOST_ROWS) -> Table:
@@ -18,7 +17,7 @@ def trimmed(table: Table, most: int = MOST_ROWS) -> Table:
         return table
     best = np.full(len(rows), len(rows))
     for column in table.columns:
-        if is_number(column) and column.unit not in _DERIVED:
+        if column.unit in _MEASURES:
             values = np.abs(np.array([row.get(column.key) or 0 for row in rows], np.float64))
             places = np.argsort(np.argsort(-values, kind="stable"))
             best = np.minimum(best, np.where(values > 0, places, len(rows)))
