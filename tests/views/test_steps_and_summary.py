@@ -113,8 +113,9 @@ def timeline(title, step, self_ms):
 @pytest.mark.parametrize("name", ["steps", "summary"])
 def test_the_slowest_step_is_explained(name, slow, cause):
     timelines = [timeline("slowest", 3, slow), timeline("typical", 1, [0, 0, 4, 5, 0])]
-    text = text_of(replace(RUN, timelines=timelines), name)
-    assert f"step, 3, took 14.0 ms against a typical 10.0 ms: {cause}." in text  # as their rows
+    steps = replace(RUN.steps, wall_ns=np.array([100.0, 8, 12, 58]) * MS)  # less overhead
+    text = text_of(replace(RUN, steps=steps, timelines=timelines), name)
+    assert f"step, 3, took 58.0 ms against a typical 8.00 ms: {cause}." in text  # as their rows
 
 
 def test_a_long_run_shows_its_slowest_step():
