@@ -174,6 +174,10 @@ def test_the_budget_holds(budget):
     assert table.verdicts["a"] == ("kept" if budget > 1 else "not-tried")
 
 
+def test_a_short_budget_is_used_up_before_giving_up():
+    assert tune(Machine(product(a=1.15)), "a", budget=26).verdicts == {"a": "kept"}
+
+
 @pytest.mark.parametrize("after", range(1, 12))
 def test_an_interrupt_gives_what_was_proved(after):
     def speed(names, runs):

@@ -97,6 +97,9 @@ class Search:
             with suppress(OutOfTime):
                 turn()
         trials.reserve = 0
+        with suppress(OutOfTime):  # with nothing to confirm, that time is the search's
+            for attempt in () if self.kept else quick:
+                self._try_with_the_best(attempt, True)
         with suppress(OutOfTime):
             while self.kept and not self._confirm():
                 pass
