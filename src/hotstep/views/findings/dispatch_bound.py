@@ -5,14 +5,18 @@ from collections.abc import Iterator
 import numpy as np
 
 from hotstep.model.frames import Kind, Phase
+from hotstep.model.nodes import Measures
 from hotstep.model.units import duration
 from hotstep.views.analysis.attribution import holds
 from hotstep.views.analysis.causes import Cause
+from hotstep.views.findings.batchable import batchable_loops
 from hotstep.views.findings.finding import Finding
+from hotstep.views.findings.own_lines import Place
 from hotstep.views.findings.span import Span
 
 LEAST_SHARE = 0.4
 FEWEST_OPERATORS, FEWEST_OPERATORS_A_STEP = 5000, 20
+FEWEST_TURNS, LEAST_IN_LOOP = 3, 0.4
 PYTHON_A_CALL_NS = 10_000  # more Python than this for each operator is doing something else
 SAVED = 0.5  # as by twice the batch in half as many calls
 
@@ -35,13 +39,36 @@ def find(span: Span) -> Iterator[Finding]:
     unexplained_ns = ns.sum() - span.saved_by(*_PARTICULAR)
     if not span.is_worth(unexplained_ns, LEAST_SHARE):
         return
+    message = (
+        f"Calling {operators:,.0f} small operators, at {duration(ns.sum() / operators)} each, takes"
+        f" {span.share(ns.sum())}."
+    )
+    advice = "Do more in each call: a larger batch, or several inputs or environments at once."
+    place, saving = span.lines.call_of_model(ns), SAVED * unexplained_ns
+    if not span.saved_by("tiny-ops") and (loop := _short_loop(span, ns)):
+        place, turns, loop_ns = loop
+        message += f" This loop of {turns:,.0f} turns is {loop_ns / ns.sum():.0%} of it."
+        advice = "Do its turns in one pass if they are independent, or else use a larger batch."
+        saving = max(saving, min(loop_ns * (1 - 1 / turns), unexplained_ns))
     yield span.finding(
         "dispatch-bound",
-        f"Calling {operators:,.0f} operators, at {duration(ns.sum() / operators)} each,"
-        f" takes {span.share(ns.sum())}. Their tensors are too small to matter.",
-        "Do more in each call: a larger batch, or several inputs or environments at once."
-        " torch.compile makes fewer calls.",
-        span.lines.call_of_model(ns),
+        message,
+        f"{advice} torch.compile makes fewer calls too.",
+        place,
         module=span.module_of(ns),
-        saving_ns=SAVED * unexplained_ns,
+        saving_ns=saving,
     )
+
+
+def _short_loop(span: Span, ns: Measures) -> tuple[Place, float, float] | None:
+    """The loop over data with much of the time, its turns, and that time."""
+    if not len(span.lines):
+        return None
+    turns, loops = batchable_loops(span, FEWEST_TURNS)
+    held = span.lines.with_callees(span.lines.forward(ns))
+    found = [
+        (place, float(turns[body][held[body].argmax()]), min(held[body].sum(), ns.sum()))
+        for place, body in loops.items()
+    ]
+    longest = max(found, key=lambda loop: loop[2], default=None)
+    return longest if longest and longest[2] >= LEAST_IN_LOOP * ns.sum() else None
