@@ -77,7 +77,7 @@ def test_a_finding_leads_to_its_line_and_its_module(visit, monkeypatch):
     plant_finding(monkeypatch, "dear-backward", "Why.", "How.", "model.py", 21, "Net.stem", 8e6)
     page = visit(training())
     finding = page.get_by_role("article")
-    for text in ("dear-backward", "Why.", "How.", "would save 8.00 ms", "return x @ self.weight"):
+    for text in ("slow-backward", "Why.", "How.", "would save 8.00 ms", "return x @ self.weight"):
         expect(finding).to_contain_text(text)
     finding.get_by_role("link", name="model.py:21").click()
     expect(page.locator("tr[aria-current] .column-backward_ns")).to_have_text("12.0 ms")

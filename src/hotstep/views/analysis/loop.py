@@ -18,7 +18,6 @@ from hotstep.model.ranks import is_transfer
 from hotstep.model.run import Device
 from hotstep.views.analysis.attribution import Attribution
 from hotstep.views.analysis.rows import is_measured
-from hotstep.views.analysis.steady import over_steps
 
 
 class Loop:
@@ -205,7 +204,7 @@ class Loop:
             return nodes.self_ns, nodes.calls
         self_ns = nodes.steady_self_ns + np.nan_to_num(nodes.between_self_ns)
         calls = nodes.steady_calls + np.nan_to_num(nodes.between_calls)
-        self_ns, calls = (x / steps for x in over_steps(whole.profile, self_ns, calls, steps))
+        self_ns, calls = (x / steps for x in _over_steps(whole.profile, self_ns, calls, steps))
         if (self_ns[~whole.in_main] > 0).any() or whole.in_main.all():
             return self_ns, calls
         # These workers' calls are not tied to their parent's steps, so they are spread over all.
@@ -234,3 +233,24 @@ class Loop:
 
 def _share(part: Measures, whole: Measures, otherwise: Measures | float) -> Measures:
     return np.where(whole > 0, part / np.where(whole > 0, whole, 1), otherwise)
+
+
+def _over_steps(
+    profile: Profile, self_ns: Measures, calls: Measures, steps: int
+) -> tuple[Measures, Measures]:
+    """Self times and calls over `steps` steps, fit to be divided by that number.
+
+    A recording sees calls into the device's runtime only in the steps that device time covers.
+    In the others their time is in their callers' own, so it is taken from there.
+    """
+    covered, parent = profile.run.device_steps, profile.nodes.parent
+    if not covered or covered >= steps:
+        return self_ns, calls
+    runtime, factor = np.flatnonzero(profile.is_kind(Kind.RUNTIME)), steps / covered
+    unseen = np.nan_to_num(self_ns[runtime]) * (factor - 1)
+    owed = np.bincount(parent[runtime], unseen, len(parent))
+    paid = np.minimum(owed, np.nan_to_num(self_ns))
+    self_ns, calls = self_ns - paid, calls.copy()
+    self_ns[runtime] += unseen * (paid / np.where(owed > 0, owed, 1))[parent[runtime]]
+    calls[runtime] *= factor
+    return self_ns, calls
