@@ -7,11 +7,12 @@ from dataclasses import replace
 from typing import Any, NoReturn
 
 from hotstep import views
-from hotstep.api.cell import cell_number, record_cell, without_our_frames
+from hotstep.api.cell import cell_number, record_cell
 from hotstep.api.result import Profile
 from hotstep.api.table import Table
 from hotstep.atomic import check_writable, write_atomically
 from hotstep.errors import HotstepError
+from hotstep.record.classify.errors import without_our_frames
 from hotstep.record.options import COLLECTORS, Options, step_bounds
 
 _WORD = re.compile(r"""(?:"[^"]*"|'[^']*'|\S)+""")

@@ -1,9 +1,11 @@
 """Helpers for tests that watch a recorded process from outside."""
 
 import contextlib
+import os
 import subprocess
 import sys
 import time
+import zipfile
 
 import hotstep
 from tests.record.helpers import write
@@ -11,19 +13,25 @@ from tests.record.helpers import write
 
 @contextlib.contextmanager
 def running(folder, source, *, interval=None, options=()):
-    """job.py under `hotstep run`, once it has printed a line. `interval` hastens snapshots."""
+    """job.py under `hotstep run`, once it has printed a line. Snapshots need an `interval`."""
     write(folder, "job.py", source)
-    start = "import sys, hotstep.cli, hotstep.record.snapshots as snapshots\n"
-    start += f"snapshots.INTERVAL_SECONDS = {interval}\n" if interval else ""
-    start += "sys.exit(hotstep.cli.main())"
-    command = [sys.executable, "-u", "-c", start, "run", *options, "job.py"]
+    command = [sys.executable, "-u", "-m", "hotstep", "run", *options, "job.py"]
+    (folder / "tmp").mkdir(exist_ok=True)
+    variables = {**os.environ, "TMPDIR": str(folder / "tmp")}
+    variables["HOTSTEP_SNAPSHOT_SECONDS"] = str(interval or 1000)
     streams = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    with subprocess.Popen(command, cwd=folder, text=True, **streams) as process:
+    settings = {"cwd": folder, "env": variables, "start_new_session": True, "text": True}
+    with subprocess.Popen(command, **settings, **streams) as process:
         try:
             assert process.stdout.readline(), process.stderr.read()
             yield process
         finally:
             process.kill()
+
+
+def writer_of(path):
+    """The process that a snapshot names."""
+    return int(zipfile.ZipFile(path).comment.split()[-1].partition(b":")[0])
 
 
 def eventually(look):

@@ -3,11 +3,11 @@
 import torch
 from torch import nn
 
-from hotstep.record import collector
+from hotstep.record.collector import native
 
 
 def spend(nanoseconds):
-    collector.core()[0].advance_fake_clock(nanoseconds)
+    native.load_core()[0].advance_fake_clock(nanoseconds)
 
 
 class Cost(torch.autograd.Function):

@@ -4,7 +4,9 @@ import itertools
 import json
 from pathlib import Path
 
-from hotstep.record.device import accelerator, window
+from hotstep.record.probes.device import accelerator
+from hotstep.record.writer import replay
+from hotstep.record.writer.device import coverage, window
 
 KERNEL_NS = {"aten::addmm": 700_000, "aten::mm": 300_000}
 
@@ -19,19 +21,17 @@ class PretendDevice:
         monkeypatch.setattr(accelerator, "is_in_use", lambda: True)
         monkeypatch.setattr(accelerator, "is_capturing", lambda: False)
         monkeypatch.setattr(accelerator, "finish_work", self._wait)
-        monkeypatch.setattr(window, "read_window", self._read_with_kernels)
+        for reader in (coverage, replay):
+            monkeypatch.setattr(reader, "read_window", self._read_with_kernels)
 
     def _wait(self):
         self.waits += 1
 
-    def _read_with_kernels(self, save, closed_at, is_complete):
-        def save_with_kernels(path):
-            save(path)
-            trace = json.loads(Path(path).read_text())
-            self._add_kernels(trace)
-            Path(path).write_text(json.dumps(trace))
-
-        self.windows.append(self._read(save_with_kernels, closed_at, is_complete))
+    def _read_with_kernels(self, saved):
+        trace = json.loads(Path(saved.path).read_text())
+        self._add_kernels(trace)
+        Path(saved.path).write_text(json.dumps(trace))
+        self.windows.append(self._read(saved))
         return self.windows[-1]
 
     def _add_kernels(self, trace):

@@ -10,8 +10,8 @@ import torch
 from torch import nn
 
 from hotstep.model.frames import OPERATOR_KINDS, Kind
-from hotstep.record.device import kineto, probe
-from hotstep.record.device.coverage import Coverage
+from hotstep.record.probes.device import kineto, probe
+from hotstep.record.writer.device.coverage import Coverage
 from tests.record.helpers import by, line_with, record
 from tests.record.pretend_device import KERNEL_NS, PretendDevice
 
@@ -74,11 +74,11 @@ def test_kernels_land_on_operator_line_and_module(device, collector):
 
 
 def test_every_operator_of_kinetos_joins_its_own_node(device, monkeypatch):
-    seen, fold, add_to = [], Coverage.fold, Coverage.add_to
-    monkeypatch.setattr(Coverage, "fold", lambda s, *a: (seen.append(a), fold(s, *a)))
+    seen, add, add_to = [], Coverage.add, Coverage.add_to
+    monkeypatch.setattr(Coverage, "add", lambda s, *a: (seen.append(a), add(s, *a)))
     monkeypatch.setattr(Coverage, "add_to", lambda s, *a: (seen.append(a), add_to(s, *a))[1])
     record(lambda: train(3))
-    (window, placed), (profile, node_of) = seen
+    (_, window, placed), (profile, _, node_of) = seen
     operators = np.flatnonzero(window.calls.is_kind(*OPERATOR_KINDS) & (placed >= 0))
     nodes = node_of[placed[operators]]
     imported = profile.is_kind(Kind.IMPORT)[nodes]
@@ -222,7 +222,8 @@ def test_a_failing_window_costs_only_device_time(device, monkeypatch):
     def full_disk(*_arguments, **_keywords):
         raise OSError("No space left on device")
 
-    monkeypatch.setattr("hotstep.record.device.window.read_window", full_disk)
+    full_disk.__code__ = full_disk.__code__.replace(co_filename=probe.__file__)
+    monkeypatch.setattr("hotstep.record.spool.SourceFiles.write_window", full_disk)
     profile = record(train)
     assert operator_counts(profile)["aten::addmm"] == 16
     assert profile.data.device is None

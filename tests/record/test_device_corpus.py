@@ -12,9 +12,9 @@ from hotstep.formats.trace.events import read_events
 from hotstep.model.builder import Builder
 from hotstep.model.frames import DEVICE_KINDS, OPERATOR_KINDS, Kind
 from hotstep.model.run import Run
-from hotstep.record.device import placing
-from hotstep.record.device.tally import Tally
-from hotstep.record.device.window import Window
+from hotstep.record.writer.device import placing
+from hotstep.record.writer.device.tally import Tally
+from hotstep.record.writer.device.window import Window
 from tests.shared_files import CORPUS, needs_corpus
 
 

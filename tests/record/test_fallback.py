@@ -4,7 +4,6 @@ import gc
 import os
 import signal
 import sys
-import threading
 import time
 from collections import Counter
 
@@ -16,9 +15,8 @@ from torch.utils.data import DataLoader
 
 import hotstep
 from hotstep.model.frames import Kind
-from hotstep.record.fallback import core, operators
-from hotstep.record.options import Options
-from hotstep.record.recorders import create_recorder
+from hotstep.record.collector import fallback
+from hotstep.record.probes import operators
 from tests.record import helpers
 from tests.record.helpers import by, example, functions, line_with, run, write
 
@@ -37,8 +35,7 @@ def nothing_is_left():
 
 @pytest.fixture
 def short_windows(monkeypatch):
-    for module in (core, operators):
-        monkeypatch.setattr(module, "LONGEST_WINDOW_NS", 1_000_000)
+    monkeypatch.setattr(fallback, "LONGEST_WINDOW_NS", 1_000_000)
 
 
 class Block(nn.Module):
@@ -200,7 +197,7 @@ def test_recording_goes_on_after_a_recursion_error():
 
 
 def test_a_window_that_closes_inside_an_operator_waits_for_its_end(short_windows, monkeypatch):
-    monkeypatch.setattr(operators, "LONGEST_DIARY", 10)
+    monkeypatch.setattr(operators, "MOST_EVENTS", 10)
 
     class Long(torch.autograd.Function):
         @staticmethod
@@ -218,20 +215,6 @@ def test_a_window_that_closes_inside_an_operator_waits_for_its_end(short_windows
     assert by(profile.ops().rows, "name")["aten::cos"]["calls"] == 1
     assert functions(profile)["fib"]["calls"] == 25
     assert any("a window closed in it" in note for note in profile.data.notes)
-
-
-def test_a_snapshot_can_be_taken_from_another_thread(short_windows):
-    recorder, snapshots = create_recorder(Options(collector="torch"), "test"), []
-    thread = threading.Thread(target=lambda: snapshots.append(recorder.snapshot()))
-    recorder.start()
-    try:
-        train(2)
-        thread.start()
-        thread.join()
-    finally:
-        recorder.stop(None)
-    assert not snapshots[0].run.finished
-    assert snapshots[0].modules[0].path == "Model"
 
 
 def test_the_driver_is_not_started_before_the_program_needs_it(monkeypatch):
@@ -313,12 +296,13 @@ def test_without_a_compiler_auto_says_so_once_and_native_fails(tmp_path):
 
 HALF_FAILS = """
     from hotstep.cli import main
-    from hotstep.record import build, collector
+    from hotstep.record.collector import build
+    from hotstep.record.collector import native
 
     def fails():
         raise build.BuildError("torch's headers are missing")
 
-    collector.torch_half = fails
+    native.load_torch_half = fails
     raise SystemExit(main(["run", "--collector", {!r}, "train.py"]))
 """
 TRAIN = """

@@ -3,7 +3,6 @@
 import asyncio
 import cProfile
 import gc
-import signal
 import sys
 import threading
 from itertools import pairwise
@@ -303,42 +302,19 @@ def test_another_profiler_is_named():
 
 
 def test_a_fault_stops_the_recording_and_not_the_program(monkeypatch, capsys):
-    classify = listener.Listener.classify
+    classify = listener.classify
 
-    def faulty(self, code):
-        return 1 / 0 if code is is_even.__code__ else classify(self, code)
+    def faulty(code):
+        return 1 / 0 if code is is_even.__code__ else classify(code)
 
-    monkeypatch.setattr(listener.Listener, "classify", faulty)
+    faulty.__code__ = faulty.__code__.replace(co_filename=listener.__file__)
+    monkeypatch.setattr(listener, "classify", faulty)
     with hotstep.profile() as recording:
         fib(3)
         answer = is_even(10)
     assert answer is True
     assert functions(recording.result)["fib"]["calls"] == 5
     assert "ZeroDivisionError" in capsys.readouterr().err
-
-
-def test_a_signal_handlers_exception_reaches_the_program(monkeypatch):
-    classify, raised = listener.Listener.classify, []
-
-    def interrupted(self, code):
-        if code is is_even.__code__ and not raised:
-            raised.append(True)
-            signal.raise_signal(signal.SIGUSR1)
-        return classify(self, code)
-
-    def handler(*_):
-        raise TimeoutError
-
-    monkeypatch.setattr(listener.Listener, "classify", interrupted)
-    previous = signal.signal(signal.SIGUSR1, handler)
-    try:
-        with hotstep.profile() as recording:
-            with pytest.raises(TimeoutError):
-                is_even(10)
-            fib(3)
-    finally:
-        signal.signal(signal.SIGUSR1, previous)
-    assert functions(recording.result)["fib"]["calls"] == 5
 
 
 def test_overhead_is_subtracted_and_raw_puts_it_back():

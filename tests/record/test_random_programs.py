@@ -1,5 +1,6 @@
 """Random programs on the fake clock, against an interpreter that keeps its own books."""
 
+import os
 from collections import Counter
 
 import pytest
@@ -20,7 +21,9 @@ SEEDED = settings(
 
 statements = st.one_of(
     st.tuples(st.just("spend"), st.integers(1, 50)),
-    st.tuples(st.sampled_from(["call", "labelled", "mapped"]), st.integers(0, FUNCTIONS - 1)),
+    st.tuples(
+        st.sampled_from(["call", "labelled", "mapped", "passed on"]), st.integers(0, FUNCTIONS - 1)
+    ),
     st.tuples(st.just("raise"), st.just(0)),
 )
 bodies = st.lists(st.lists(statements, max_size=4), min_size=FUNCTIONS, max_size=FUNCTIONS)
@@ -30,6 +33,7 @@ TEMPLATES = {
     "call": "f{}(fuel)",
     "labelled": "with label('marked'): f{}(fuel)",
     "mapped": "try: sorted([fuel], key=f{})\n    except KeyError: pass",
+    "passed on": "library(f{}, fuel)",
     "raise": "raise KeyError",
 }
 
@@ -41,15 +45,21 @@ def compiled(program, spend):
         for number, body in enumerate(program)
     )
     namespace = {"spend": spend, "label": hotstep.label}
+    library = "def library(function, fuel): function(fuel)"
+    exec(compile(library, os.__file__, "exec"), namespace)
     exec(compile(source, "/app/program.py", "exec"), namespace)
     return namespace["f0"]
+
+
+def lines_in(body):
+    return sum(TEMPLATES[kind].count("\n") + 1 for kind, _ in body)
 
 
 class Books:
     def __init__(self, program, fuel):
         self.program, self.fuel, self.now = program, fuel, 0
         self.calls, self.primitive, self.total, self.running = (Counter() for _ in range(4))
-        self.spent_in, self.labels, self.depth = Counter(), 0, 0
+        self.spent_on, self.labels, self.depth = Counter(), 0, 0
 
     def call(self, number):
         """Whether it returned."""
@@ -66,20 +76,22 @@ class Books:
 
     def run(self, number):
         self.fuel -= 1
-        for kind, value in self.program[number]:
+        first_line = 4 + sum(map(lines_in, self.program[:number])) + 3 * number
+        for index, (kind, value) in enumerate(self.program[number]):
             self.labels += kind == "labelled"
             if kind == "spend":
                 self.now += value
-                self.spent_in[f"f{number}"] += value
+                self.spent_on[first_line + lines_in(self.program[number][:index])] += value
             elif kind == "raise" or (not self.call(value) and kind != "mapped"):
                 return False
         return True
 
 
 @pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("collector", ["native", "torch"])
 @SEEDED
 @given(bodies, st.integers(1, 120))
-def test_every_count_and_time_is_exact(spend, tmp_path, program, fuel):
+def test_every_count_and_time_is_exact(spend, tmp_path, collector, program, fuel):
     entry, books = compiled(program, spend), Books(program, fuel)
     books.call(0)
 
@@ -89,7 +101,7 @@ def test_every_count_and_time_is_exact(spend, tmp_path, program, fuel):
         except KeyError:
             return
 
-    record(main).save(tmp_path / "random.hotstep")
+    record(main, collector=collector).save(tmp_path / "random.hotstep")
     profile = hotstep.load(tmp_path / "random.hotstep")
     rows = by(profile.functions().rows, "name")
     for name, calls in books.calls.items():
@@ -97,8 +109,8 @@ def test_every_count_and_time_is_exact(spend, tmp_path, program, fuel):
         assert found == [calls, books.primitive[name], books.total[name]], name
     on_lines = Counter()
     for row in profile.lines().rows:
-        on_lines[row["function"]] += row["forward_ns"]
-    assert +on_lines == books.spent_in
+        on_lines[row["line"]] += row["forward_ns"]
+    assert +on_lines == books.spent_on
     assert sum(row["self_ns"] for row in profile.tree().rows) == books.now
     assert sum(row["calls"] for row in profile.ops().rows) == books.labels
     counts = {row["name"]: row["count"] for row in profile.stacks().rows}

@@ -10,8 +10,7 @@ from importlib.metadata import version
 import pytest
 
 import hotstep
-from hotstep.record import build, cache
-from hotstep.record.destination import Destination
+from hotstep.record.spool.destination import Destination
 from tests.record.helpers import by, python, run, write
 from tests.record.jobs import notes, operator_calls
 
@@ -167,7 +166,7 @@ def test_a_script_that_runs_itself_again_is_rank_0_and_fsdp_keeps_paths(tmp_path
         }
 
 
-def test_a_rank_that_dies_costs_only_its_own_data_and_is_named(tmp_path):
+def test_a_rank_that_dies_is_named(tmp_path):
     source = """
         import os, hotstep
         def work(): pass
@@ -185,24 +184,3 @@ def test_a_rank_that_dies_costs_only_its_own_data_and_is_named(tmp_path):
     assert by(profile.functions().rows, "name")["work"]["calls"] == 10
     assert profile.data.run.steps == 5
     assert "Rank 1 had not finished" in notes(tmp_path / "out")
-
-
-def test_eight_ranks_with_an_empty_cache_build_once(tmp_path):
-    # A compiler that copies the collector that is already built, and counts its calls.
-    hotstep.profile()(int)()
-    built = cache.entry(f"{build.CORE}-{build._fingerprint('')}") / f"{build.CORE}.so"
-    script = (
-        f'#!/bin/sh\nfor last; do :; done\necho "$last" >> {tmp_path}/calls\ncp {built} "$last"\n'
-    )
-    write(tmp_path, "compiler", script).chmod(0o755)
-    write(tmp_path, "job.py", "")
-    variables = {**os.environ, "CXX": str(tmp_path / "compiler"), "WORLD_SIZE": "8"}
-    variables |= dict.fromkeys(("HOTSTEP_CACHE", "TMPDIR"), str(tmp_path))
-    command = [sys.executable, "-m", "hotstep", "run", "job.py"]
-    ranks = [
-        subprocess.Popen(command, cwd=tmp_path, env=variables | {"RANK": str(rank)})
-        for rank in range(8)
-    ]
-    assert [rank.wait() for rank in ranks] == [0] * 8
-    assert (tmp_path / "calls").read_text().count(".so\n") == 1
-    assert profiles(tmp_path) == [f"job.rank{rank}.hotstep" for rank in range(8)]

@@ -148,8 +148,8 @@ def test_a_program_that_freezes_time_has_true_times(tmp_path, collector):
 def test_a_forked_child_drops_the_hooks_without_the_switch_that_takes_torchs_lock(tmp_path):
     source = """
         import gc, os, sys
-        from hotstep.record import collector
-        core = collector.core()[0]
+        from hotstep.record.collector import native
+        core = native.load_core()[0]
         parent, switch = os.getpid(), core.switch
         core.switch = lambda on: switch(on) if os.getpid() == parent else print("switched")
         if os.fork():

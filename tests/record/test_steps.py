@@ -1,7 +1,9 @@
 """Steps, phases and samples, on a fake clock."""
 
+import mmap
 import threading
 from collections import Counter
+from dataclasses import astuple
 
 import pytest
 import torch
@@ -9,9 +11,9 @@ from torch import nn
 from torch.utils.data import DataLoader
 
 import hotstep
-from hotstep.record import step_log
 from hotstep.record.options import Options
-from hotstep.record.schedule import Schedule
+from hotstep.record.steps import log as step_log
+from hotstep.record.steps.schedule import Schedule
 from tests.record.helpers import by, record
 from tests.record.planting import Cost, Costly, batch, spend
 
@@ -142,8 +144,137 @@ def test_evaluation_is_no_part_of_a_step(loader):
 
 def test_evaluation_in_the_middle_of_accumulation_is_left_out():
     job = Job()
-    profile = record(lambda: [(job.learn(), job.evaluate([batch()]), job.step()) for _ in range(2)])
-    assert (walls(profile), samples(profile)) == ([220] * 2, 8)
+
+    def program():
+        for step in range(4):
+            job.learn(), job.evaluate([batch()] * (step == 2)), job.step()
+
+    profile = record(program)
+    assert (walls(profile), samples(profile)) == ([220] * 4, 16)
+    assert profile.data.steps.between_ns.tolist() == [0, 0, 5010, 0]
+
+
+def act(job):
+    with torch.no_grad():
+        for _ in range(4):
+            job.model(batch(1))
+            spend(1000)
+
+
+@pytest.mark.parametrize("options", [{}, {"every": 3}, {"steps": "4:7"}, {"collector": "torch"}])
+@pytest.mark.parametrize("explicit", [True, False])
+def test_work_before_most_steps_is_part_of_them(explicit, options):
+    job = Job()
+    loop = lambda: [(act(job), job.step(), explicit and hotstep.step()) for _ in range(12)]  # noqa: E731
+    profile = record(loop, **options)
+    assert walls(profile)[1:] == [4150] * 11
+    run = profile.data.run
+    assert (run.accounting.between_steps_ns, run.evaluated) == (0, False)
+    assert profile.data.nodes.steady_self_ns.sum() == 4150 * run.steady_steps > 0
+
+
+@pytest.mark.parametrize("options", [{}, {"every": 3}, {"every": 7}, {"collector": "torch"}])
+def test_work_before_some_steps_is_between_them_however_few_are_recorded(options):
+    job = Job()
+
+    def program():
+        spend(7)
+        for _ in range(5):
+            act(job)
+            [job.step() for _ in range(4)]
+        spend(9)
+
+    data = (profile := record(program, **options)).data
+    assert walls(profile) == [110] * 20
+    assert data.steps.between_ns.tolist() == [0, 0, 0, 0] + [4040, 0, 0, 0] * 4
+    assert astuple(data.run.accounting) == (0, 4047, 2200, 16160, 9)
+    assert data.run.wall_ns - data.run.overhead_ns == 4047 + 2200 + 16160 + 9
+    if "every" not in options:
+        assert data.nodes.between_self_ns.sum() == 16160
+
+
+@pytest.mark.parametrize(("collector", "batches"), [("native", 1), ("native", 3), ("torch", 1)])
+def test_training_by_hand_has_the_right_steps(collector, batches):
+    model = nn.Sequential(Costly(10, 100), Costly(0, 0))
+
+    def program():
+        for _ in range(2):
+            for _ in range(3):
+                model.zero_grad()
+                [model(batch()).sum().backward() for _ in range(batches)]
+                for parameter in model.parameters():
+                    spend(1000 * (collector == "native"))
+                    parameter.data.add_(parameter.grad, alpha=-0.01)
+            with torch.no_grad():
+                [model(batch()) for _ in range(5)]
+
+    profile = record(program, collector=collector)
+    rows = profile.steps().rows
+    assert [row["backward_ns"] for row in rows] == [100 * batches] * 6
+    assert walls(profile) == [110 * batches + 2000 * (collector == "native")] * 6
+    assert (samples(profile), profile.data.run.accounting.after_ns) == (12 * batches, 50)
+
+
+def test_the_last_step_by_hand_ends_with_its_update():
+    model = nn.Sequential(Costly(10, 100), Costly(0, 0))
+
+    def program():
+        for _ in range(3):
+            model(batch()).sum().backward()
+            with torch.no_grad():
+                for parameter in model.parameters():
+                    spend(1)
+                    parameter -= parameter.grad
+        spend(5000)
+
+    assert walls(record(program)) == [112] * 3
+
+
+@pytest.mark.parametrize("collector", ["native", "torch"])
+@pytest.mark.parametrize("transposes", [False, True])
+def test_a_sequence_first_model_says_where_its_batch_is(collector, transposes):
+    class Language(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.embedding, self.layer = nn.Embedding(5, 4), nn.GRU(4, 4)
+
+        def forward(self, tokens):
+            return self.layer(self.embedding(tokens.t() if transposes else tokens))[0]
+
+    model, tokens = Language(), torch.ones((3, 7) if transposes else (7, 3), dtype=torch.long)
+    assert samples(record(lambda: [model(tokens) for _ in range(2)], collector=collector)) == 6
+
+
+@pytest.mark.parametrize("options", [{}, {"every": 4}])
+def test_a_step_that_the_scaler_skips_is_a_step(options):
+    job, scaler = Job(), torch.amp.GradScaler("cpu")
+
+    def program():
+        for step in range(8):
+            scaler.scale(job.model(batch()).sum() * (torch.inf if step % 3 == 0 else 1)).backward()
+            scaler.step(job.optimizer), scaler.update(), job.optimizer.zero_grad()
+
+    assert walls(record(program, **options)) == [110] * 8
+
+
+def test_page_faults_land_on_their_line_and_step(spend):
+    def touch(pages):
+        with mmap.mmap(-1, pages * mmap.PAGESIZE) as memory:
+            memory[:: mmap.PAGESIZE] = bytes(pages)
+            spend(1_000_000)
+
+    def program():
+        for step in range(4):
+            spend(1_000_000)
+            touch(3000 if step == 2 else 1)
+            hotstep.step()
+
+    data = record(program).data
+    assert data.steps.page_faults[2] >= 3000 > data.steps.page_faults[3] + 2000
+    assert (data.steps.cpu_ns > 0).all()
+    most = data.nodes.page_faults.argmax()
+    assert data.nodes.page_faults[most] >= 3000
+    assert data.frame_of(data.nodes.parent[most]).name.endswith("touch")
 
 
 def test_a_frozen_teacher_is_part_of_the_step():
@@ -263,10 +394,11 @@ def test_the_schedule_never_falls_in_step_with_periodic_work(every, period):
 
 
 def test_a_long_run_keeps_all_its_time_in_bounded_rows(monkeypatch):
-    monkeypatch.setattr(step_log, "ROW_LIMIT", 16)
+    monkeypatch.setattr(step_log, "SINGLE_ROWS", 8)
+    monkeypatch.setattr(step_log, "ROWS_A_DOUBLING", 2)
     profile = record(lambda: [(spend(n), hotstep.step()) for n in range(1000)])
     steps = profile.data.steps
-    assert len(steps) <= 16
+    assert len(steps) == 8 + 2 * 7
     assert (steps.count.sum(), steps.wall_ns.sum(), steps.slowest_ns.max()) == (1000, 499_500, 999)
 
 

@@ -1,15 +1,14 @@
 """DataLoader workers are part of their parent's profile."""
 
 import multiprocessing
-import tempfile
 
 import pytest
 import torch
 from torch.utils.data import DataLoader, Dataset, IterableDataset
 
 import hotstep
-from hotstep.record import snapshots
-from hotstep.record.workers import NAME
+from hotstep.record.processes import workers
+from hotstep.record.writer.spool_reader import WORKER as NAME
 from tests.record.helpers import line_with, record, run, write
 from tests.record.jobs import eventually, operator_calls
 
@@ -39,10 +38,10 @@ def loader_of(dataset, **options):
 @pytest.fixture(autouse=True)
 def spool(tmp_path, monkeypatch):
     """Where workers leave their files. Nothing may stay."""
-    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
     start = multiprocessing.process.BaseProcess.start
-    yield lambda: list(tmp_path.glob("hotstep-workers-*/*"))
-    assert not list(tmp_path.glob("hotstep-workers-*"))
+    yield lambda: list(tmp_path.glob("hotstep-*/worker*"))
+    assert not list(tmp_path.glob("hotstep-*"))
     assert multiprocessing.process.BaseProcess.start is start
 
 
@@ -71,16 +70,23 @@ def test_every_says_which_batches_the_rows_cover():
     assert operator_calls(profile, "aten::sin") == {NAME: 8}
 
 
-def test_ended_workers_are_summed_and_their_files_deleted(spool, monkeypatch):
-    monkeypatch.setattr(snapshots, "INTERVAL_SECONDS", 0.05)
-    with hotstep.profile() as recording:
+@pytest.mark.parametrize("has_writer", [True, False])
+def test_ended_workers_are_summed_and_their_files_deleted(spool, monkeypatch, tmp_path, has_writer):
+    monkeypatch.setattr(workers, "_MANY", 3)
+    with hotstep.profile(output=tmp_path / "job.hotstep" if has_writer else None) as recording:
         for _ in range(4):
             list(loader_of(Samples()))
-            eventually(lambda: not spool())
+        eventually(lambda: len(spool()) <= (0 if has_writer else 4))
     assert operator_calls(recording.result, "aten::sin") == {NAME: 48}
 
 
-def test_a_worker_that_dies_costs_only_its_own_data(tmp_path):
+def test_the_fallback_has_workers_functions():
+    profile = record(lambda: list(loader_of(Samples())), collector="torch")
+    (row,) = [row for row in profile.functions().rows if row["name"] == "transform"]
+    assert (row["process"], row["calls"]) == (NAME, 12)
+
+
+def test_a_worker_that_is_killed_loses_nothing(tmp_path):
     source = """
         import os, time, torch
         class Fatal(torch.utils.data.IterableDataset):
@@ -88,7 +94,6 @@ def test_a_worker_that_dies_costs_only_its_own_data(tmp_path):
                 yield torch.ones(1).sin(), os.getpid()
         loader = torch.utils.data.DataLoader(Fatal(), None, num_workers=2, persistent_workers=True)
         victim = list(loader)[0][1]
-        print(victim)
         os.kill(victim, 9)
         time.sleep(600)
     """
@@ -96,8 +101,7 @@ def test_a_worker_that_dies_costs_only_its_own_data(tmp_path):
     ours = run(tmp_path, "job.py")
     assert ours.returncode == 1
     profile = hotstep.load(tmp_path / "job.hotstep")
-    assert operator_calls(profile, "aten::sin") == {NAME: 1}
-    assert f"(process {ours.stdout.strip()})" in " ".join(profile.data.notes)
+    assert operator_calls(profile, "aten::sin") == {NAME: 2}
 
 
 def test_every_start_method_has_exact_counts_under_run(tmp_path):

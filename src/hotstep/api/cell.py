@@ -5,11 +5,11 @@ from typing import Any
 
 from hotstep.api.in_notebook import in_a_notebook
 from hotstep.api.result import Profile
-from hotstep.model.own_code import is_hotstep
-from hotstep.record.native_recorder import is_stop_after
+from hotstep.record.classify.roles import Role, mark
 from hotstep.record.options import Options
-from hotstep.record.roles import Role, mark
-from hotstep.record.session import Session
+from hotstep.record.processes.session import Session
+from hotstep.record.recorder import is_stop_after
+from hotstep.record.spool.requests import Request
 
 
 def record_cell(
@@ -29,7 +29,7 @@ def record_cell(
         if not session.is_live:
             raise
         error = raised
-    data = session.stop(error) if session.is_live else None
+    data = session.finish(error, Request(wants_profile=True)).profile if session.is_live else None
     profile = None if data is None else Profile(in_a_notebook(data, shell, {file: name}))
     return profile, None if is_stop_after(error) else error
 
@@ -37,13 +37,6 @@ def record_cell(
 def cell_number(shell: Any) -> int:
     """Of the running cell. IPython's releases differ on when they advance `execution_count`."""
     return len(shell.history_manager.input_hist_raw) - 1
-
-
-def without_our_frames(error: BaseException) -> BaseException:
-    trace = error.__traceback__
-    while trace and is_hotstep(trace.tb_frame.f_code.co_filename):
-        trace = trace.tb_next
-    return error.with_traceback(trace)
 
 
 def _enter(session: Session, code: CodeType, *namespaces: dict[str, Any]) -> None:

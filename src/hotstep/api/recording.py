@@ -1,5 +1,6 @@
 """`hotstep.profile()`."""
 
+import contextlib
 import functools
 import inspect
 import os
@@ -9,11 +10,14 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Any, TypeVar, cast, overload
 
 from hotstep.errors import HotstepError
-from hotstep.record.destination import Destination
-from hotstep.record.native_recorder import is_stop_after
+from hotstep.record import environment
+from hotstep.record.classify.roles import Role, mark
 from hotstep.record.options import Options, StepRange, step_bounds
-from hotstep.record.roles import Role, mark
-from hotstep.record.session import Session
+from hotstep.record.processes import shadowing
+from hotstep.record.processes.session import Session
+from hotstep.record.recorder import is_stop_after
+from hotstep.record.spool.destination import Destination
+from hotstep.record.spool.requests import Request
 
 if TYPE_CHECKING:
     from hotstep.api.result import Profile
@@ -40,7 +44,7 @@ class Recording:
     def __enter__(self) -> "Recording":
         destination = Destination(self._output) if self._output else None
         if destination:
-            destination.find_rank()
+            destination.set_rank(*environment.rank_and_world_size())
             destination.check()
         title = self._title or os.path.basename(sys._getframe(1).f_code.co_filename)
         session = Session(self._options, title, destination)
@@ -56,16 +60,20 @@ class Recording:
     ) -> bool | None:
         session, self._session = self._session, None
         if session is not None and session.is_live:
-            with session.stopping(error) as profile:
-                if profile:
+            self._result = None
+            reply = session.finish(error, Request(wants_profile=True))
+            if profile := reply.profile:
+                with shadowing.real_modules():
+                    from hotstep.api.in_notebook import in_a_notebook
                     from hotstep.api.result import Profile
 
-                    if shell := getattr(sys.modules.get("IPython"), "get_ipython", bool)():
-                        from hotstep.api.in_notebook import in_a_notebook
-
-                        profile = in_a_notebook(profile, shell, {})
-                    saved = session.save(profile) and session.destination
-                    self._result = Profile(profile, saved.shown if saved else ())
+                shell = getattr(sys.modules.get("IPython"), "get_ipython", bool)()
+                profile = in_a_notebook(profile, shell, {}) if shell else profile
+                self._result = Profile(profile, reply.saved_as or ())
+                if shell and reply.saved_as and session.destination:
+                    session.destination.set_rank(profile.run.rank, profile.run.world_size)
+                    with contextlib.suppress(HotstepError):  # it is saved, under the cells' files
+                        self._result.save(session.destination.path)
         return is_stop_after(error) or None
 
     def __call__(self, function: _Function) -> _Function:

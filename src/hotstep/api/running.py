@@ -2,34 +2,34 @@
 
 import atexit
 import contextlib
+import os
 import sys
-from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from hotstep.errors import HotstepError
-from hotstep.record import own_imports
-from hotstep.record.destination import SUFFIX, Destination
-from hotstep.record.messages import say
+from hotstep.record import environment, messages
 from hotstep.record.options import Options
-from hotstep.record.program import Program, report_uncaught
-from hotstep.record.session import Session
-from hotstep.record.started_ranks import StartedRanks
+from hotstep.record.processes.program import Program, report_uncaught
+from hotstep.record.processes.ranks import StartedRanks
+from hotstep.record.processes.session import Session
+from hotstep.record.spool.destination import SUFFIX, Destination
+from hotstep.record.spool.requests import Request, Screen
 
-if TYPE_CHECKING:
-    from hotstep.model.profile import Profile
-
+SUMMARY_MODULE = f"{__package__}.summary_text"
 _FRAMES_TO_SAVE = 200  # the program may have lowered the recursion limit
 
 
 def run(program: Program, options: Options, output: str | None) -> int:
     """Returns or raises what makes the process end as it would under `python`."""
     destination = Destination(output or program.name + SUFFIX, must_be_new=not output)
-    destination.find_rank()
+    destination.set_rank(*environment.rank_and_world_size())
     destination.check()
-    return run_in(Session(options, program.title, destination), destination, program)
+    return run_in(
+        Session(options, program.title, destination, SUMMARY_MODULE), destination, program
+    )
 
 
 def run_in(session: Session, destination: Destination, program: Program) -> int:
+    messages.pin_standard_error()
     ranks = StartedRanks(session, destination, f"{__package__}.started_rank")
     # Registered first, this runs last: after the program's threads and its own exit handlers.
     atexit.register(_at_exit, session, destination, program, ranks)
@@ -61,18 +61,18 @@ def finish(
     """Saves, and prints unless another rank does. `ending` is how it failed, if it did."""
     if not session.is_live:
         return
-    with session.stopping(error) as profile, own_imports.exclusively():
-        if profile is None:
-            return
-        # It only waited for its ranks, and its file would count as one more of them.
-        if is_launcher and destination.rank is None and not profile.run.steps:
-            return destination.discard()
-        if ending:
-            profile = replace(profile, notes=[*profile.notes, f"The program ended with {ending}."])
-        saved = session.save(profile)
-    if sys.stderr and not destination.rank:
-        with own_imports.exclusively():
-            _print(profile, destination, saved)
+    notes = (f"The program ended with {ending}.",) if ending else ()
+    reply = session.finish(error, Request(notes, False, _screen(), is_launcher))
+    if not reply.summary:
+        return
+    # The program may have closed it.
+    with contextlib.suppress(OSError, ValueError, AttributeError):
+        sys.stdout.flush()
+    messages.show(reply.summary)
+    if reply.saved_as:
+        messages.say(f"saved {reply.saved_as}")
+    if reply.saved_as and reply.saved_as != destination.job:
+        messages.say(f"that is rank 0; for all: hotstep show {destination.every_rank} --by ranks")
 
 
 def _at_exit(
@@ -80,31 +80,22 @@ def _at_exit(
 ) -> None:
     if not session.is_live:
         return
-    session.recorder.lend_stack(_FRAMES_TO_SAVE)
+    session.lend_stack(_FRAMES_TO_SAVE)
     error = program.error
     ending = None if error is None else type(error).__name__
-    # By now the program's sys.stderr may be a closed log, or its standard output.
-    with contextlib.redirect_stderr(sys.__stderr__):
+    with contextlib.suppress(KeyboardInterrupt):  # the writer saves without being waited for
         finish(session, destination, error, ending, ranks.were_started)
         for failure in ranks.failures():
-            say(failure)
+            messages.say(failure)
     if isinstance(error, KeyboardInterrupt):
         # Running source text, as any dataclass does, makes CPython forget that it was interrupted.
         with contextlib.suppress(KeyboardInterrupt):
             exec("raise KeyboardInterrupt")
 
 
-def _print(profile: "Profile", destination: Destination, saved: bool) -> None:
-    from hotstep.api import result
-
-    # The program may have closed either stream.
-    with contextlib.suppress(OSError, ValueError, AttributeError):
-        sys.stdout.flush()
+def _screen() -> Screen:
+    encoding = getattr(sys.__stderr__, "encoding", None) or "utf-8"
     try:
-        result.Profile(profile, destination.shown if saved else ()).summary().print(sys.stderr)
-    except Exception as fault:
-        say(f"the summary could not be printed ({fault!r})")
-    if saved:
-        say(f"saved {destination.shown}")
-    if saved and destination.rank is not None:
-        say(f"that is rank 0; for all: hotstep show {destination.every_rank} --by ranks")
+        return Screen(encoding, os.get_terminal_size(2).columns or 80)
+    except OSError:
+        return Screen(encoding, None)

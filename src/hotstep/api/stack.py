@@ -8,6 +8,7 @@ from hotstep.api.table import Table
 from hotstep.model.builder import Builder
 from hotstep.model.frames import Kind
 from hotstep.model.run import Run
+from hotstep.record.processes import program
 
 
 def stack() -> Table:
@@ -15,7 +16,7 @@ def stack() -> Table:
     builder, frames = Builder(()), []
     frame = inspect.currentframe()
     # Under `hotstep run`, what lies beyond the frame that started the program is not its own.
-    while frame is not None and frame.f_globals.get("__name__") != "hotstep.record.program":
+    while frame is not None and frame.f_globals is not vars(program):
         code = frame.f_code
         place = code.co_qualname, code.co_filename, code.co_firstlineno
         frames.append(builder.frame(Kind.PYTHON, *place))

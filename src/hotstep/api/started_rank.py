@@ -1,18 +1,19 @@
-"""Inside a rank that a recorded script has started. record/started_ranks.py sends it here."""
+"""Inside a rank that a recorded script has started. processes/ranks.py sends it here."""
 
 import json
 import sys
 from collections.abc import Callable
 from typing import Any
 
-from hotstep.api.running import finish, run_in
+from hotstep.api.running import SUMMARY_MODULE, finish, run_in
 from hotstep.errors import HotstepError
-from hotstep.record.destination import Destination
+from hotstep.record import environment
 from hotstep.record.messages import say
 from hotstep.record.options import Options
-from hotstep.record.program import Program
-from hotstep.record.session import Session
-from hotstep.record.started_ranks import follow_process_group
+from hotstep.record.processes.program import Program
+from hotstep.record.processes.ranks import follow_process_group
+from hotstep.record.processes.session import Session
+from hotstep.record.spool.destination import Destination
 
 
 def begin_in_child(_process: Any, plan: dict[str, Any]) -> Callable[[int], None]:
@@ -21,11 +22,13 @@ def begin_in_child(_process: Any, plan: dict[str, Any]) -> Callable[[int], None]
     sessions: list[Session] = []
 
     def begin() -> None:
-        destination.find_rank()
+        destination.set_rank(*environment.rank_and_world_size())
+        for session in sessions:
+            session.note_rank()
         if destination.rank is None or sessions:
             return
         try:
-            sessions.append(Session(Options(**plan["options"]), plan["title"], destination))
+            sessions.append(_session(plan, destination))
             sessions[0].start()
         except HotstepError as error:
             say(f"rank {destination.rank} is not recorded: {error}")
@@ -46,11 +49,15 @@ def run_in_subprocess() -> int:
     target, *arguments = sys.argv[2 + is_module :]
     destination = _destination(plan)
     try:
-        session = Session(Options(**plan["options"]), plan["title"], destination)
+        session = _session(plan, destination)
         return run_in(session, destination, Program(target, arguments, is_module))
     except HotstepError as error:
         say(str(error))
         return 2
+
+
+def _session(plan: dict[str, Any], destination: Destination) -> Session:
+    return Session(Options(**plan["options"]), plan["title"], destination, SUMMARY_MODULE)
 
 
 def _destination(plan: dict[str, Any]) -> Destination:

@@ -5,7 +5,7 @@ import argparse
 from hotstep.api.running import run
 from hotstep.errors import HotstepError
 from hotstep.record.options import COLLECTORS, Options, step_bounds
-from hotstep.record.program import Program
+from hotstep.record.processes.program import Program
 
 EXAMPLES = """\
 examples:

@@ -17,6 +17,7 @@ from hotstep.model.invariants import BrokenInvariant
 from hotstep.model.notes import Note, Topic
 from hotstep.model.profile import Profile
 from hotstep.model.units import duration
+from hotstep.pending import wait_for_writer
 
 # Asked in this order, and imported only when their turn comes.
 READERS = (
@@ -78,6 +79,7 @@ def read_source(source: Source) -> list[Profile]:
 def _read_file(path: str, number: int | None, progress: Progress | None) -> Profile:
     name = source_name(path)
     try:
+        wait_for_writer(path)
         with open_source(path, progress) as source:
             profiles = read_source(source)
     except OSError as error:

@@ -32,13 +32,14 @@ def write(profile: Profile, path: str | os.PathLike[str]) -> None:
     write_atomically(path, to_bytes(profile))
 
 
-def to_bytes(profile: Profile) -> bytes:
+def to_bytes(profile: Profile, comment: bytes = b"") -> bytes:
     columns: Columns = {}
     fields = encode(profile, columns) | {"note_topics": [topic_of(n) for n in profile.notes]}
     manifest = {"format": FORMAT, "version": VERSION, "profile": fields}
     text = json.dumps(manifest, ensure_ascii=False, separators=(",", ":"), default=np.generic.item)
     packed = io.BytesIO()
     with zipfile.ZipFile(packed, "w") as archive:
+        archive.comment = comment
         _add(archive, MANIFEST, text.encode("utf-8", "surrogatepass"))
         for name, column in columns.items():
             member = io.BytesIO()

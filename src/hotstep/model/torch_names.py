@@ -19,6 +19,15 @@ SLICE_NODES, LOOKUP_NODES = (
 )
 WRITE_NODES, EMBEDDING_NODES = r"CopySlices", r"Embedding(Bag)?Backward"
 NODE_AFFIXES = r"^.*::|Backward\d*$|_"
+RUN_BACKWARD_FUNCTION = "_engine_run_backward"
+
+# Here and below, a function is its file under torch/ and its qualified name.
+BACKWARD_FUNCTIONS = (
+    ("_tensor.py", "Tensor.backward"),
+    ("autograd/__init__.py", "backward"),
+    ("autograd/__init__.py", "grad"),
+)
+GRAD_MODE_FILES = ("/autograd/grad_mode.py", "/utils/_contextlib.py")
 
 # Anomaly detection calls this file's function in each operator, and these on each gradient.
 ANOMALY_STACK = ("torch/fx/traceback.py", ("format_stack",))
@@ -39,6 +48,15 @@ CHECKPOINT_ENTRY = "checkpoint"
 CHECKPOINT_RECOMPUTE = "recompute_fn"
 CHECKPOINT_UNPACK = "unpack_hook"
 
+LABEL_OPENS, LABEL_CLOSES = "record_function.__enter__", "record_function.__exit__"
+PROFILER_TAKES_HOOK = ("autograd/profiler.py", "profile._start_trace")
+# Every way in which torch's Python starts a profiler: its module, and the name called there.
+PROFILER_STARTS = (
+    ("torch.autograd.profiler", "_prepare_profiler"),
+    ("torch.autograd.profiler", "_enable_profiler"),
+    ("torch.autograd.profiler_legacy", "_enable_profiler_legacy"),
+)
+
 # Optimizers and loaders
 
 OPTIMIZER_MODULE = "torch.optim.optimizer"
@@ -53,11 +71,53 @@ LOADER_NEXT = "enumerate(DataLoader)#"
 # What only a DataLoader's pinning thread does much of: its function, and its operator.
 PINNING = ("_pin_memory_loop", "aten::pin_memory")
 
+OPTIMIZER_STEP_WRAPPER = ("optim/optimizer.py", "Optimizer.profile_hook_step.<locals>.wrapper")
+OPTIMIZER_STEPS = (OPTIMIZER_STEP_WRAPPER, ("amp/grad_scaler.py", "GradScaler.step"))
+OPTIMIZER_HELPERS = (
+    ("optim/optimizer.py", "Optimizer.zero_grad"),
+    ("amp/grad_scaler.py", "GradScaler.update"),
+)
+OPTIMIZER_INIT = ("optim/optimizer.py", "Optimizer.__init__")
+# What a program that has no optimizer updates its parameters with.
+UPDATE_OPERATORS = (
+    *("aten::add_", "aten::sub_", "aten::addcdiv_", "aten::copy_", "aten::lerp_"),
+    *("aten::_foreach_add_", "aten::_foreach_sub_", "aten::_foreach_addcdiv_"),
+)
+
+LOADER_FUNCTIONS = (
+    ("utils/data/dataloader.py", "DataLoader.__iter__"),
+    ("utils/data/dataloader.py", "_BaseDataLoaderIter.__next__"),
+)
+WAITS_FOR_WORKERS = "_MultiProcessingDataLoaderIter._next_data"
+WORKER_LOOP = "torch.utils.data._utils.worker._worker_loop"
+WORKER_RESULT_QUEUE = 3  # among its arguments
+
 # Modules
 
 # How torch.profiler names a module's call in a stack, and the functions that it enters first.
 STACK_MODULE_PREFIX = "nn.Module: "
 MODULE_ENTRY_FUNCTIONS = ("forward", "_call_impl", "_wrapped_call_impl")
+
+MODULE_FILE, CONTAINER_FILE = "nn/modules/module.py", "nn/modules/container.py"
+MODULE_CALL = (MODULE_FILE, "Module._wrapped_call_impl")
+MODULE_CALL_BODY = (MODULE_FILE, "Module._call_impl")
+MODULE_GETATTR = (MODULE_FILE, "Module.__getattr__")
+MODULE_CONSTRUCTORS = ((MODULE_FILE, "Module.__init__"), (MODULE_FILE, "Module.__setstate__"))
+# Their modules say by `batch_first` which dimension of their input is the batch.
+SEQUENCE_FORWARDS = (
+    *(("nn/modules/rnn.py", f"{name}.forward") for name in ("RNN", "LSTM", "GRU")),
+    ("nn/modules/activation.py", "MultiheadAttention.forward"),
+)
+# Wrappers that stand for the module inside them, by class and attribute.
+MODULE_WRAPPERS = {
+    "DistributedDataParallel": "module",
+    "DataParallel": "module",
+    "FullyShardedDataParallel": "_fsdp_wrapped_module",
+    "OptimizedModule": "_orig_mod",
+    "ActivationWrapper": "_checkpoint_wrapped_module",
+}
+# fully_shard and parametrize give a module a new class, named after the old one.
+DERIVED_CLASS_PREFIXES = ("FSDP", "Parametrized")
 
 # Operators
 
@@ -251,6 +311,9 @@ DDP_FILE = "nn/parallel/distributed.py"
 WORK_WAIT = r"<.*(_distributed_c10d\b|\bwait\b.*(pybind11|PyCapsule)|method wait>).*"
 DDP_WAIT = r"broadcast_coalesced|_rebuild_buckets|_sync_module|_verify_param"
 
+JOIN_PROCESS_GROUP = (PROCESS_GROUP_MODULE, "_update_default_pg")
+SPAWNED_RANK = "torch.multiprocessing.spawn._wrap"
+
 # torch.compile and TorchScript
 
 COMPILER_COUNTERS_MODULE = "torch._dynamo.utils"
@@ -258,3 +321,25 @@ COMPILER_COUNTERS_MODULE = "torch._dynamo.utils"
 CONVERT_FRAME_FILE = "torch/_dynamo/convert_frame.py"
 COMPILING_LABELS = ("(dynamo_timed)", "compile_inner")  # parts of their names
 SCRIPTED_BACKWARD = "DifferentiableGraphBackward"
+
+COMPILERS = (
+    ("_dynamo/convert_frame.py", "_compile"),
+    ("_inductor/compile_fx.py", "compile_fx_inner"),
+    ("jit/_script.py", "script"),
+    ("jit/_trace.py", "trace"),
+)
+# Its qualified name differs between releases, so this is its plain one.
+BACKWARD_COMPILER = ("_dynamo/backends/common.py", "_wrapped_bw_compiler")
+# The compiler's own work, which need not compile anything. All but the first surround the
+# compilation of a backward graph, which waits until it is first needed.
+COMPILER_VISITS = (
+    ("_dynamo/convert_frame.py", "CatchErrorsWrapper.__call__"),
+    ("_dynamo/metrics_context.py", "MetricsContext.__exit__"),
+    ("fx/graph_module.py", "GraphModule.__deepcopy__"),
+    ("fx/_lazy_graph_module.py", "_LazyGraphModule.real_recompile"),
+)
+COMPILER_PACKAGES = ("torch._dynamo.", "torch._functorch.", "torch._inductor.")
+AOT_AUTOGRAD_FOLDER = "/torch/_functorch/_aot_autograd/"
+RUNS_WITHOUT_DYNAMO = "DisableContext.__call__."  # how its qualified name starts
+# Python that runs inside an operator passes through one of these.
+INSIDE_OPERATOR_FILES = ("/torch/autograd/function.py", "/torch/_ops.py", "/torch/_dynamo/")

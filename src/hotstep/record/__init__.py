@@ -1,1 +1,1 @@
-"""The recorder. Nothing here imports numpy or torch before the program has had its turn."""
+"""The recorder. Only `writer` imports numpy, and nothing imports torch before the program has."""

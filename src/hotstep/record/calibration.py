@@ -1,4 +1,4 @@
-"""A script that measures what each kind of event costs. `costs.calibrate` runs it.
+"""A script that measures what each kind of event costs. `collector.overhead.calibrate` runs it.
 
 Each workload runs by turns with the hooks off and on. The difference, less the kinds that are
 already known, is the cost of the one new kind. The workloads vary their calls, as programs do,
@@ -14,9 +14,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, cast
 
-from hotstep.model.frames import Kind
-from hotstep.record import build, collector, costs
-from hotstep.record.roles import Role
+from hotstep.model.frames import Kind, Phase
+from hotstep.record.collector import build, overhead
+from hotstep.record.collector.interface import Listening
+from hotstep.record.collector.native import NativeCollector, NativeCore
+from hotstep.record.spool.records import Cost
+from hotstep.record.writer.native_journal import read_journal
 
 Workload = Callable[[], object]
 
@@ -27,7 +30,7 @@ class _Listener:
     """Every function is plain."""
 
     def classify(self, code: object) -> int:
-        return Role.PLAIN << 2
+        return len(Phase) << 16
 
     def thread_name(self) -> None:
         return None
@@ -98,31 +101,47 @@ def torch_workloads() -> tuple[Workload, Workload, Workload]:
 
 
 class _Bench:
-    def __init__(self, core: collector.Core, half: Any) -> None:
+    def __init__(self, core: NativeCore, half: Any) -> None:
         self.core, self.half = core, half
 
     def extra_cost(self, workload: Workload, shapes: bool) -> tuple[float, Counter[int]]:
         """What recording adds to a run, in units of the reference loop, and the run's calls."""
-        core = self.core
-        hooks = collector.Hooks(core)
-        core.open(_Listener(), 1 << 40, shapes)
-        if self.half:
-            collector.attach_torch(core, self.half)
-        extras = []
+        collector, extras = self._open(shapes), []
         for _ in range(_ROUNDS):
-            unit = costs.reference_ticks(core.ticks)
+            unit = overhead.reference_ticks(self.core.ticks)
             plain = self._best_time(workload)
-            hooks.switch(True)
+            collector.switch(True)
             recorded = self._best_time(workload)
-            hooks.switch(False)
+            collector.switch(False)
             extras.append((recorded - plain) / unit)
-        core.clear()
-        hooks.switch(True)
+        self.core.forget_tree()
+        collector.switch(True)
         workload()
-        hooks.release()
-        calls = _calls_by_kind(core.capture()["nodes"])
-        core.close()
+        collector.release()
+        calls: Counter[int] = Counter()
+        for kind, count in read_journal(collector.close()).nodes[["kind", "calls"]].tolist():
+            calls[kind] += count
         return statistics.median(extras), calls
+
+    def clock_cost(self) -> float:
+        """The time that a built-in which does nothing is seen to take."""
+        shares = []
+        for _ in range(_ROUNDS):
+            collector, unit = self._open(False), overhead.reference_ticks(self.core.ticks)
+            collector.switch(True)
+            for _ in range(1000):
+                callable(None)
+            collector.release()
+            nodes = read_journal(collector.close()).nodes
+            shares.append(int(nodes["self"][nodes["calls"].argmax()]) / 1000 / unit)
+        return statistics.median(shares)
+
+    def _open(self, shapes: bool) -> NativeCollector:
+        collector = NativeCollector(shapes, self.core)
+        collector.claim_hooks(cast(Listening, _Listener()), "")
+        if self.half:
+            collector.attach_half(self.half)
+        return collector
 
     def _best_time(self, workload: Workload) -> int:
         times = []
@@ -132,41 +151,9 @@ class _Bench:
             times.append(self.core.ticks() - started)
         return min(times)
 
-    def clock_cost(self) -> float:
-        """The time that a built-in which does nothing is seen to take."""
-        core = self.core
-        hooks = collector.Hooks(core)
-        core.open(_Listener(), 1 << 40, False)
-        shares = []
-        for _ in range(_ROUNDS):
-            core.clear()
-            unit = costs.reference_ticks(core.ticks)
-            hooks.switch(True)
-            for _ in range(1000):
-                callable(None)
-            hooks.switch(False)
-            rows = _node_rows(core.capture()["nodes"])
-            shares.append(max(rows, key=lambda row: row["calls"])["self"] / 1000 / unit)
-        hooks.release()
-        core.close()
-        return statistics.median(shares)
-
-
-def _node_rows(packed: bytes) -> list[dict[str, int]]:
-    values, names = memoryview(packed).cast("q"), collector.NODE_FIELDS
-    starts = range(0, len(values), len(names))
-    return [dict(zip(names, values[start : start + len(names)], strict=True)) for start in starts]
-
-
-def _calls_by_kind(packed: bytes) -> Counter[int]:
-    calls: Counter[int] = Counter()
-    for row in _node_rows(packed):
-        calls[row["kind"]] += row["calls"]
-    return calls
-
 
 def main(core_folder: Path, torch_folder: Path | None = None) -> None:
-    core = cast(collector.Core, build.import_library(build.CORE, core_folder / f"{build.CORE}.so"))
+    core = cast(NativeCore, build.import_library(build.CORE, core_folder / f"{build.CORE}.so"))
     plan: list[tuple[Kind, Workload, bool]]
     if torch_folder is None:
         half, known = None, {}
@@ -174,7 +161,7 @@ def main(core_folder: Path, torch_folder: Path | None = None) -> None:
     else:
         operators, backward, modules = torch_workloads()
         half = build.import_library(build.TORCH_HALF, torch_folder / f"{build.TORCH_HALF}.so")
-        known = costs.read(core_folder)
+        known = overhead.read_costs(core_folder)
         plan = [
             (kind, workload, shapes)
             for shapes in (False, True)
@@ -185,15 +172,15 @@ def main(core_folder: Path, torch_folder: Path | None = None) -> None:
     clock = bench.clock_cost()
     for kind, workload, shapes in plan:
         extra, calls = bench.extra_cost(workload, shapes)
-        for other, cost in costs.for_kinds(known, shapes).items():
+        for other, cost in overhead.for_kinds(known, shapes).items():
             extra -= cost.total * calls[other] * (other != kind)
         total = max(0.0, extra / calls[kind])
         # A Python function's bytecode runs slower under a hook, and that is its own time.
         inside = total / 2 if kind == Kind.PYTHON else min(clock, total)
-        known[kind.name + costs.WITH_SHAPES * shapes] = costs.Cost(inside, total - inside)
+        known[kind.name + (overhead.WITH_SHAPES if shapes else "")] = Cost(inside, total - inside)
     draft = (torch_folder or core_folder) / f"costs.{os.getpid()}"
     draft.write_text(json.dumps(known))
-    draft.replace(draft.with_name(costs.COSTS_FILE))
+    draft.replace(draft.with_name(overhead.COSTS_FILE))
 
 
 if __name__ == "__main__":

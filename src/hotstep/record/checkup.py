@@ -1,7 +1,9 @@
 """Finds out whether this machine can record, by recording."""
 
+import os
 import shlex
 import sys
+import tempfile
 from collections.abc import Callable, Iterator
 from importlib import import_module
 from importlib.util import find_spec
@@ -9,10 +11,12 @@ from typing import NamedTuple
 
 from hotstep.errors import HotstepError
 from hotstep.model.frames import Kind
-from hotstep.record import build, cache, collector
-from hotstep.record.native_recorder import NativeRecorder
+from hotstep.record.classify.roles import Role, mark
+from hotstep.record.collector import build, cache, native
 from hotstep.record.options import Options
-from hotstep.record.roles import Role, mark
+from hotstep.record.processes.session import Session
+from hotstep.record.spool.destination import Destination
+from hotstep.record.spool.requests import Request
 from hotstep.version import __version__
 
 
@@ -50,7 +54,7 @@ def _describe_torch() -> str:
 
 
 def _record_python() -> str:
-    clock = "system clock" if collector.core()[0].ticks_are_nanoseconds() else "cycle counter"
+    clock = "system clock" if native.load_core()[0].ticks_are_nanoseconds() else "cycle counter"
     _require_recorded(lambda: shlex.quote("a b"), Kind.PYTHON)
     try:
         compiler = f"{build.compiler()[0]} is the compiler"
@@ -67,10 +71,13 @@ def _record_backward() -> str:
 
 def _require_recorded(program: Callable[[], object], kind: Kind) -> None:
     mark(program, Role.GATEWAY)
-    recorder = NativeRecorder(Options(), "doctor")
-    recorder.start()
-    program()
-    if not recorder.stop(None).is_kind(kind).any():
+    with tempfile.TemporaryDirectory() as folder:  # with a file, so that the writer is tried too
+        destination = Destination(os.path.join(folder, "trial.hotstep"))
+        session = Session(Options(collector="native"), "doctor", destination)
+        session.start()
+        program()
+        profile = session.finish(None, Request(wants_profile=True)).profile
+    if not (profile and profile.is_kind(kind).any()):
         raise HotstepError("a trial recording came out empty; please report it")
 
 

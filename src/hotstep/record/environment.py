@@ -5,10 +5,39 @@ import functools
 import os
 import sys
 
+from hotstep.model.run import Run
+from hotstep.record.classify.roles import library_roots
 from hotstep.version import __version__
 
+# A rank's number and the job's size, as torchrun and other launchers give them.
+_RANK_VARIABLES = (
+    ("RANK", "WORLD_SIZE"),
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    ("PMI_RANK", "PMI_SIZE"),
+    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
+)
 
-def versions() -> dict[str, str]:
+
+def torch_is_imported() -> bool:
+    # `compile` is among the last things that torch's __init__ defines.
+    return "compile" in getattr(sys.modules.get("torch"), "__dict__", ())
+
+
+def describe_run(collector: str, with_torch: bool) -> Run:
+    rank, world_size = rank_and_world_size()
+    return Run(
+        collector,
+        versions=_versions(),
+        hardware=_hardware(with_torch),
+        rank=rank,
+        world_size=world_size,
+        recursion_limit=sys.getrecursionlimit(),
+        library_roots=library_roots(),
+        finished=False,
+    )
+
+
+def _versions() -> dict[str, str]:
     found = {"hotstep": __version__, "python": sys.version.split()[0]}
     if version := sys.modules.get("torch.version"):
         found["torch"] = str(version.__version__)
@@ -16,14 +45,15 @@ def versions() -> dict[str, str]:
     return found
 
 
-def hardware(with_torch: bool) -> dict[str, str]:
+def _hardware(with_torch: bool) -> dict[str, str]:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     found = {"cpu": _processor(), "cores": str(cores)}
     if with_torch:
         torch = sys.modules["torch"]
         found["threads"] = str(torch.get_num_threads())
         if torch.cuda.is_initialized():  # asking sooner would initialise it
-            found["device"] = torch.cuda.get_device_name()
+            with contextlib.suppress(RuntimeError):  # after an error on the device
+                found["device"] = torch.cuda.get_device_name()
     return found
 
 
@@ -32,9 +62,10 @@ def rank_and_world_size() -> tuple[int | None, int | None]:
     with contextlib.suppress(AttributeError, RuntimeError, ValueError):
         if distributed and distributed.is_initialized():
             return distributed.get_rank(), distributed.get_world_size()
-    rank, world_size = os.environ.get("RANK", ""), os.environ.get("WORLD_SIZE", "")
-    if rank.isdecimal() and world_size.isdecimal():
-        return int(rank), int(world_size)
+    for names in _RANK_VARIABLES:
+        rank, world_size = (os.environ.get(name, "") for name in names)
+        if rank.isdecimal() and world_size.isdecimal():
+            return int(rank), int(world_size)
     return None, None
 
 

@@ -1,63 +1,79 @@
-"""What the native collector calls: questions about the program, and news of its steps."""
+"""Answers a collector's questions about the program, and passes its news on."""
 
-import signal
+import sys
 import threading
-import traceback
 from collections.abc import Callable
 from types import CodeType
 from typing import Any
 
-from hotstep.record import forward_passes
-from hotstep.record.generated import is_generated
-from hotstep.record.module_census import ModuleCensus
-from hotstep.record.probe import Probe
-from hotstep.record.roles import Author, Role, author_of, role_of
-from hotstep.record.sources import Sources
-from hotstep.record.steps import StepFinder
+from hotstep.model.frames import Phase
+from hotstep.record.classify.errors import is_programs, without_our_frames
+from hotstep.record.classify.generated import is_generated
+from hotstep.record.classify.modules import ModuleRegistry
+from hotstep.record.classify.objects import LiveObjects, attributes
+from hotstep.record.classify.roles import Author, Role, classify
+from hotstep.record.probes.probe import Probe
+from hotstep.record.spool import read_file
+from hotstep.record.spool.journal import Journal
+from hotstep.record.spool.records import HearsOptimizers, SourceText
+from hotstep.record.steps import forward_passes
+from hotstep.record.steps.finder import StepFinder
+from hotstep.record.steps.hooks_off import HooksOffWatch
+from hotstep.record.unpatched import posix
 
 _THREAD_NAMES = 64
+_LARGEST_SOURCE = 4 << 20
 
 
 class Listener:
-    """Its methods run with the program's clock stopped, and nothing in them is recorded."""
+    """collector.interface.Listening says when each method is called."""
 
     steps: StepFinder
-    optimizer_appears: Callable[[CodeType], None]  # just before its first step runs
 
     def __init__(
         self,
-        census: ModuleCensus,
-        sources: Sources,
-        probes: list[Probe],
+        journal: Journal,
+        objects: LiveObjects,
         torch_imported: Callable[[], None],
         fail: Callable[[BaseException], None],
     ) -> None:
-        self._census, self._sources, self._probes, self._fail = census, sources, probes, fail
-        self.torch_imported = torch_imported
-        self.hears_optimizers = True
+        self._journal, self._objects, self._fail = journal, objects, fail
+        self._torch_imported = torch_imported
+        self._modules = ModuleRegistry(objects, journal)
+        self.probes: list[Probe] = []
+        self.hooks_off: HooksOffWatch | None = None
         self._thread_names: set[str] = set()
+        self._sources: set[str] = set()
 
     def classify(self, code: CodeType) -> int:
-        author = author_of(code.co_filename)
-        if author == Author.USER:
-            self._sources.read(code.co_filename)
-        role = role_of(code)
-        if role == Role.OPTIMIZER_STEP:
-            self.optimizer_appears(code)
-        return role << 2 | author
+        role, author, begins = classify(code)
+        if author == Author.USER and code.co_filename not in self._sources:
+            self._keep_source(code.co_filename)
+        if role == Role.OPTIMIZER_STEP and self.hooks_off and self.hooks_off.hear_optimizers(code):
+            self._journal.keep(HearsOptimizers())
+        return role | author << 8 | (len(Phase) if begins is None else begins) << 16
 
-    def identify(self, module: object) -> int | None:
-        return -1 if is_generated(module) else self._census.identify(module).number
+    def identify(self, module: object) -> int:
+        return -1 if is_generated(module) else self._modules.identify(module).number or 0
 
     def thread_name(self) -> str | None:
         # current_thread() would register a dummy for a thread that Python did not start.
         thread = threading._active.get(threading.get_ident())  # type: ignore[attr-defined]
-        if thread is None:
+        if (name := thread and attributes(thread).get("_name")) is None:
             return None
-        if thread.name not in self._thread_names and len(self._thread_names) >= _THREAD_NAMES:
+        if name not in self._thread_names and len(self._thread_names) >= _THREAD_NAMES:
             return "(other threads)"
-        self._thread_names.add(thread.name)
-        return str(thread.name)
+        self._thread_names.add(name)
+        return str(name)
+
+    def torch_imported(self) -> None:
+        self._torch_imported()
+
+    def module_made(self, module: object) -> None:
+        self._objects.add(module)
+
+    def optimizer_made(self) -> None:
+        self._objects.has_optimizer = True
 
     def set_up_continues(self) -> None:
         self.steps.set_up_continues()
@@ -66,46 +82,57 @@ class Listener:
         self.steps.batch_begins()
 
     def module_enters(
-        self, arguments: tuple[Any, ...], method: int, is_call: int, operators: int
-    ) -> None:
-        known = self._census.identify(arguments[0])
+        self,
+        arguments: tuple[Any, ...],
+        method: int,
+        site: int,
+        is_call: int,
+        is_outermost: int,
+        operators: int,
+    ) -> bool:
+        info = self._modules.identify(arguments[0])
         if is_call:
-            self._census.refresh(known, arguments[0])
-        forward = forward_passes.describe(
-            arguments, known.number or 0, method, bool(is_call), known.has_parameters
-        )
-        self.steps.forward_begins(forward, operators)
+            self._modules.refresh(info, arguments[0])
+        forward = forward_passes.describe(arguments, info, method, site, bool(is_call))
+        self.steps.forward_begins(forward, bool(is_outermost), operators)
+        return info.batch_dimension is None
+
+    def sequence_enters(self, arguments: tuple[Any, ...]) -> None:
+        self.steps.sequence_begins(arguments)
 
     def module_returns(self, raised: int, operators: int) -> None:
         self.steps.forward_ends(bool(raised), operators)
 
     def backward_begins(self, arguments: tuple[Any, ...]) -> None:
         self.steps.backward_begins()
-        for probe in self._probes:
+        for probe in self.probes:
             probe.backward_begins(arguments)
 
     def compiler_returned(self) -> int:
-        return sum(probe.compiler_returned() for probe in self._probes)
+        return sum(probe.compiler_returned() for probe in self.probes)
 
     def optimizer_stepped(self, arguments: tuple[Any, ...]) -> None:
-        if self.hears_optimizers:
-            positional, _keywords = arguments
-            self.steps.optimizer_stepped(positional[0])
+        if not (self.hooks_off and self.hooks_off.hears_optimizers):
+            # The wrapper of a step takes (*args, **kwargs), and a GradScaler's (self, optimizer).
+            first, second = arguments[:2]
+            self.steps.optimizer_stepped(first[0] if type(first) is tuple else second)
 
     def wants_hook(self, arguments: tuple[Any, ...]) -> bool:
-        """Whether the torch profiler that is about to start traces Python."""
-        return bool(getattr(arguments[0], "with_stack", False))
+        return bool(attributes(arguments[0]).get("with_stack"))
 
-    def takes_blame(self, error: BaseException) -> bool:
-        """Whether an error in one of these methods is ours. If not, the program gets it."""
-        if not isinstance(error, Exception) or came_from_signal_handler(error):
+    def handles_error(self, error: BaseException) -> bool:
+        if is_programs(error):
+            without_our_frames(error)
             return False
         self._fail(error)
         return True
 
-
-def came_from_signal_handler(error: Exception) -> bool:
-    handlers = [signal.getsignal(number) for number in signal.valid_signals()]
-    handlers = [getattr(handler, "func", handler) for handler in handlers]  # functools.partial
-    codes = {getattr(handler, "__code__", None) for handler in handlers}
-    return any(frame.f_code in codes for frame, _ in traceback.walk_tb(error.__traceback__))
+    def _keep_source(self, file: str) -> None:
+        self._sources.add(file)
+        try:
+            # A pipe has no size, and must not be read.
+            data = read_file(file) if 0 < posix.stat(file).st_size < _LARGEST_SOURCE else b""
+        except (OSError, ValueError):  # a notebook's cell, if anything
+            cached = getattr(sys.modules.get("linecache"), "cache", {}).get(file, ())
+            data = "".join(cached[2]).encode(errors="replace") if len(cached) > 2 else b""
+        self._journal.write(SourceText(file, data))

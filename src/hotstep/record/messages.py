@@ -1,12 +1,42 @@
 """The recorder's few words to the user, on standard error."""
 
 import contextlib
+import os
 import sys
+
+_STANDARD_ERROR = 2
+
+_is_pinned = False
+_pinned_to: tuple[int, int] | None = None
+
+
+def pin_standard_error() -> None:
+    """From now on, messages go to what is standard error now, or nowhere.
+
+    A program may close it and get the same descriptor for a file of its own.
+    """
+    global _is_pinned, _pinned_to
+    _is_pinned, _pinned_to = True, _identity()
 
 
 def say(message: str) -> None:
-    line = "".join(c if c.isprintable() else " " for c in message)
+    show(f"hotstep: {''.join(c if c.isprintable() else ' ' for c in message)}\n")
+
+
+def show(text: str) -> None:
+    if _is_pinned and (_pinned_to is None or _identity() != _pinned_to):
+        return
+    stream = sys.__stderr__ if _is_pinned else sys.stderr
     # The program may have closed the stream, and that must not become its problem.
-    with contextlib.suppress(OSError, ValueError, AttributeError):
-        sys.stderr.write(f"hotstep: {line}\n")
-        sys.stderr.flush()
+    with contextlib.suppress(OSError, ValueError):
+        if stream is not None:
+            stream.write(text)
+            stream.flush()
+
+
+def _identity() -> tuple[int, int] | None:
+    try:
+        status = os.fstat(_STANDARD_ERROR)
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino

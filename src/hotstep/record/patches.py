@@ -1,34 +1,87 @@
-"""Stands between the program and a library's function, for as long as a recording lasts."""
+"""Every change that hotstep makes to torch or the standard library. The manual lists them."""
 
 import functools
-import os
+import sys
 from collections.abc import Callable
+from enum import Enum
 from typing import Any
 
-from hotstep.record.roles import Role, mark
+from hotstep.model import torch_names
+from hotstep.record.classify.roles import Role, mark
+from hotstep.record.unpatched import posix
+
+
+class Target(Enum):
+    """A module, and a name in it."""
+
+    PROCESS_START = "multiprocessing.process", "BaseProcess.start"
+    PROCESS_BOOTSTRAP = "multiprocessing.process", "BaseProcess._bootstrap"
+    QUEUE_PUT = "multiprocessing.queues", "Queue.put"
+    SUBPROCESS_START = "subprocess", "Popen._execute_child"
+    SET_PROFILE = "sys", "setprofile"
+    JOIN_PROCESS_GROUP = torch_names.JOIN_PROCESS_GROUP
+    PREPARE_PROFILER, ENABLE_PROFILER, ENABLE_LEGACY_PROFILER = torch_names.PROFILER_STARTS
+    SCALER_STEP = "torch.amp.grad_scaler", "GradScaler.step"
+    SET_GRAD_ENABLED = "torch.autograd.grad_mode", "set_grad_enabled.__init__"
+    RESTORE_GRAD_ENABLED = "torch.autograd.grad_mode", "set_grad_enabled.__exit__"
+    ENTER_INFERENCE_MODE = "torch.autograd.grad_mode", "inference_mode.__enter__"
+    LEAVE_INFERENCE_MODE = "torch.autograd.grad_mode", "inference_mode.__exit__"
 
 
 class Patch:
-    """Calls of `owner.name` go to `instead(original, *arguments)`, in this process only."""
+    """Puts `replace(original)` in a target's place, or in that of one object's method.
 
-    def __init__(self, owner: object, name: str, instead: Callable[..., Any]) -> None:
-        original = getattr(owner, name)
-        self._place, self._original = (owner, name), original
-        self._instead: Callable[..., Any] | None = instead
-        process = os.getpid()
+    It does nothing if this release has no such name, or the module has not been imported.
+    """
 
-        def patched(*arguments: Any, **keywords: Any) -> Any:
-            if (current := self._instead) is None or os.getpid() != process:
-                return original(*arguments, **keywords)
-            return current(original, *arguments, **keywords)
-
-        mark(patched, Role.GATEWAY)
-        mark(instead, Role.GATEWAY)
-        self._patched = functools.update_wrapper(patched, original)
-        setattr(owner, name, patched)
+    def __init__(self, target: Target, replace: Callable[[Any], Any], only: object = None) -> None:
+        module, path = target.value
+        holder, _, self._name = path.rpartition(".")
+        self._owner: Any = sys.modules.get(module) if only is None else only
+        if holder and only is None:
+            self._owner = getattr(self._owner, holder, None)
+        self._original = getattr(self._owner, self._name, None)
+        self.is_active = self._original is not None
+        if self.is_active:
+            self._was_inherited = self._name not in vars(self._owner)
+            self._replacement = replace(self._original)
+            setattr(self._owner, self._name, self._replacement)
 
     def undo(self) -> None:
-        """If somebody has since patched over it, it stays and only passes calls on."""
-        self._instead = None
-        if getattr(*self._place) is self._patched:
-            setattr(*self._place, self._original)
+        """If somebody has since patched over it, it stays."""
+        was_active, self.is_active = self.is_active, False
+        if was_active and vars(self._owner).get(self._name) is self._replacement:
+            if self._was_inherited:
+                delattr(self._owner, self._name)
+            else:
+                setattr(self._owner, self._name, self._original)
+
+
+def intercept(target: Target, instead: Callable[..., Any], only: object = None) -> Patch:
+    """Calls go to `instead(original, *arguments)`, in this process, until it is undone."""
+    process = posix.getpid()
+
+    def replace(original: Callable[..., Any]) -> Callable[..., Any]:
+        def intercepted(*arguments: Any, **keywords: Any) -> Any:
+            if not patch.is_active or posix.getpid() != process:
+                return original(*arguments, **keywords)
+            return instead(original, *arguments, **keywords)
+
+        for function in (intercepted, instead):
+            mark(function, Role.GATEWAY)
+            keep_from_dynamo(function)
+        return functools.update_wrapper(intercepted, original)
+
+    patch = Patch(target, replace, only)
+    return patch
+
+
+def keep_from_dynamo(function: Any) -> None:
+    """Dynamo would compile any frame that starts inside a compiled function, one of ours too."""
+    if (frames := sys.modules.get("torch._C._dynamo.eval_frame")) is None:
+        return
+    if hasattr(frames, "set_code_exec_strategy"):
+        skip = frames._FrameAction.SKIP
+        frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+    else:  # before torch 2.7
+        frames.skip_code(function.__code__)

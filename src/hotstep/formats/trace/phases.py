@@ -1,46 +1,46 @@
-"""Which part of a step each call belongs to."""
+"""Which part of a step each call of a trace belongs to, by the rule of model/phases.py."""
 
 import numpy as np
 
 from hotstep.formats.trace.calls import Calls
+from hotstep.model import torch_names
 from hotstep.model.frames import Frame, Kind, Phase
-from hotstep.model.nodes import NONE, Indices, Mask
+from hotstep.model.nodes import Indices, Mask
+from hotstep.model.phases import BEGUN_BY_FUNCTION, BEGUN_BY_KIND, PHASE_UNDER
 
-OPTIMIZER_STEP = "Optimizer.step#"
-_LOADER_FILES = ("utils/data/dataloader.py", "utils\\data\\dataloader.py")
+_BEGINS_NONE = len(Phase)
+# A trace has a function's plain name, and no frames at all unless it was made with stacks.
+_BY_PLAIN_NAME = {
+    (file, name.rpartition(".")[2]): phase for (file, name), phase in BEGUN_BY_FUNCTION.items()
+}
+_BY_LABEL = {
+    torch_names.OPTIMIZER_STEP: Phase.OPTIMIZER,
+    torch_names.OPTIMIZER_ZERO_GRAD: Phase.OPTIMIZER,
+    torch_names.LOADER_NEXT: Phase.DATA,
+}
 
 
 def find_phases(calls: Calls, records: Mask) -> Indices:
-    """The innermost sign wins, except that only a call outside data and backward starts forward.
-
-    Without modules, forward is the operators that autograd saw; or all, if it saw none.
-    """
-    own = np.array([_own_phase(frame) for frame in calls.frames], np.int8)[calls.frame]
-    guessed = not (calls.kind == Kind.MODULE).any()
-    if guessed:
-        plain = calls.kind == Kind.OPERATOR
-        own[(records if records.any() else plain) & (own == NONE)] = Phase.FORWARD
-    keeps = np.zeros(len(Phase), bool)
-    keeps[[Phase.DATA, Phase.BACKWARD]] = True
-    keeps[Phase.OPTIMIZER] = guessed
-    phase = np.zeros(len(calls), np.int32)
+    """Without modules, forward is the operators outside any other phase that autograd saw; or all
+    of those, if it saw none."""
+    begun = np.array([_begun_by(frame) for frame in calls.frames], np.int8)[calls.frame]
+    may_be_forward = np.zeros(len(calls), bool)
+    if not (calls.kind == Kind.MODULE).any():
+        may_be_forward = records if records.any() else calls.kind == Kind.OPERATOR
+    phase, under = np.zeros(len(calls), np.int32), np.array(PHASE_UNDER)
     for level in calls.levels[1:]:
-        above, here = phase[calls.parent[level]], own[level]
-        inherits = (here == NONE) | ((here == Phase.FORWARD) & keeps[above])
-        phase[level] = np.where(inherits, above, here)
+        found = under[phase[calls.parent[level]], begun[level]]
+        phase[level] = np.where(
+            may_be_forward[level] & (found == Phase.OTHER), Phase.FORWARD, found
+        )
     return phase
 
 
-def _own_phase(frame: Frame) -> int:
-    kind, name = frame.kind, frame.name
-    if kind == Kind.MODULE:
-        return Phase.FORWARD
-    if kind == Kind.BACKWARD or (kind == Kind.BUILTIN and "run_backward" in name):
+def _begun_by(frame: Frame) -> int:
+    if frame.kind == Kind.PYTHON:
+        in_torch = frame.file.replace("\\", "/").rpartition("torch/")[2]
+        return _BY_PLAIN_NAME.get((in_torch, frame.name), _BEGINS_NONE)
+    if frame.kind == Kind.BUILTIN and torch_names.RUN_BACKWARD in frame.name:
         return Phase.BACKWARD
-    if name.startswith((OPTIMIZER_STEP, "Optimizer.zero_grad#")):
-        return Phase.OPTIMIZER
-    if name.startswith("enumerate(DataLoader)#"):
-        return Phase.DATA
-    if name in ("__iter__", "__next__") and frame.file.endswith(_LOADER_FILES):
-        return Phase.DATA
-    return NONE
+    labelled = (phase for label, phase in _BY_LABEL.items() if frame.name.startswith(label))
+    return BEGUN_BY_KIND.get(frame.kind, next(labelled, _BEGINS_NONE))

@@ -1,0 +1,1 @@
+"""What a function or a module is. All of it reads objects without running the program's code."""

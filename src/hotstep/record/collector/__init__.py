@@ -1,0 +1,1 @@
+"""The two collectors, which turn calls into a tree. `interface` is what they share."""

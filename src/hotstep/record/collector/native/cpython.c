@@ -1,0 +1,86 @@
+#define Py_BUILD_CORE_MODULE
+#include "cpython.h"
+
+#include <internal/pycore_code.h>
+#include <internal/pycore_frame.h>
+#include <internal/pycore_interp.h>
+#if PY_VERSION_HEX >= 0x030E0000
+#include <internal/pycore_interpframe.h>
+#endif
+
+#if PY_VERSION_HEX >= 0x030D0000
+const size_t hotstep_instruction_offset = offsetof(Frame, instr_ptr);
+const size_t hotstep_code_offset = offsetof(Frame, f_executable);
+#define CODE(frame) _PyFrame_GetCode(frame)
+#define INNERMOST(thread) ((thread)->current_frame)
+#else
+const size_t hotstep_instruction_offset = offsetof(Frame, prev_instr);
+const size_t hotstep_code_offset = offsetof(Frame, f_code);
+#define CODE(frame) ((frame)->f_code)
+#define INNERMOST(thread) ((thread)->cframe->current_frame)
+#endif
+
+const size_t hotstep_frame_data_offset = offsetof(struct _frame, f_frame);
+
+static Frame *first_started(Frame *frame) {
+    while (frame && _PyFrame_IsIncomplete(frame)) frame = frame->previous;
+    return frame;
+}
+
+Frame *hotstep_current_frame(PyThreadState *thread) { return first_started(INNERMOST(thread)); }
+
+Frame *hotstep_calling_frame(Frame *frame) { return first_started(frame->previous); }
+
+int hotstep_frame_offset(Frame *frame) {
+    return _PyInterpreterFrame_LASTI(frame) * (int)sizeof(_Py_CODEUNIT);
+}
+
+int hotstep_frame_line(Frame *frame) {
+    int line = PyCode_Addr2Line(CODE(frame), hotstep_frame_offset(frame));
+    return line < 0 ? 0 : line;
+}
+
+PyObject *hotstep_frame_argument(Frame *frame, int index) {
+#if PY_VERSION_HEX >= 0x030E0000
+    if (PyStackRef_IsNull(frame->localsplus[index])) return NULL;
+    PyObject *value = PyStackRef_AsPyObjectBorrow(frame->localsplus[index]);
+#else
+    PyObject *value = frame->localsplus[index];
+#endif
+    /* An argument that a closure captures has been moved into a cell. */
+    if (value && PyCell_Check(value) &&
+        _PyLocals_GetKind(CODE(frame)->co_localspluskinds, index) & CO_FAST_CELL)
+        return PyCell_GET(value);
+    return value;
+}
+
+#if !HOTSTEP_USES_MONITORING
+int hotstep_frame_is_yielding(Frame *frame) {
+    return frame->owner == FRAME_OWNED_BY_GENERATOR &&
+           _PyFrame_GetGenerator(frame)->gi_frame_state == FRAME_SUSPENDED;
+}
+#endif
+
+void hotstep_lend_frames(PyThreadState *thread, int frames) {
+#if PY_VERSION_HEX >= 0x030C0000
+    thread->py_recursion_remaining += frames;
+#else
+    thread->recursion_remaining += frames;
+#endif
+}
+
+int hotstep_frames_are_intercepted(PyThreadState *thread) { return thread->interp->eval_frame != NULL; }
+
+/* CPython writes only 0 and 1, so a collection that does start is not taken for a hold. */
+enum { HELD = 2 };
+static int *collecting = NULL;
+
+int hotstep_hold_collections(PyThreadState *thread) {
+    if (thread->interp->gc.collecting) return 0;
+    *(collecting = &thread->interp->gc.collecting) = HELD;
+    return 1;
+}
+
+void hotstep_release_collections(void) {
+    if (collecting && *collecting == HELD) *collecting = 0;
+}

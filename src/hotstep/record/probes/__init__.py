@@ -1,0 +1,12 @@
+"""What is measured beside the collector. Each probe has a counterpart in `record.writer`."""
+
+from hotstep.record.probes import compilations, memory, operators
+from hotstep.record.probes.device import probe as device
+from hotstep.record.probes.probe import Probe, ProbeContext
+
+# Each has `create(context) -> Probe | None`, which is called once torch is imported.
+PROBES = (compilations, memory, device, operators)
+
+
+def create(context: ProbeContext) -> list[Probe]:
+    return list(filter(None, (module.create(context) for module in PROBES)))

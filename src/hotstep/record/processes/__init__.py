@@ -1,0 +1,1 @@
+"""The program, its ranks, its workers and its writer."""

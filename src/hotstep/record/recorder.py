@@ -1,0 +1,244 @@
+"""One unbroken recording of this process, by one collector."""
+
+import functools
+import sys
+import threading
+from collections.abc import Callable
+from dataclasses import replace
+
+from hotstep.errors import HotstepError
+from hotstep.model.notes import Topic
+from hotstep.model.run import Run
+from hotstep.record import environment, probes
+from hotstep.record.classify.objects import LiveObjects, is_subclass
+from hotstep.record.collector.build import BuildError
+from hotstep.record.collector.interface import Collector, MeasuredCosts
+from hotstep.record.collector.overhead import OverheadModel, for_kinds
+from hotstep.record.listener import Listener
+from hotstep.record.messages import say
+from hotstep.record.options import Options
+from hotstep.record.probes.probe import ProbeContext
+from hotstep.record.spool import SourceFiles
+from hotstep.record.spool.journal import Journal
+from hotstep.record.spool.records import Clock, Costs
+from hotstep.record.steps.clocks import at_one_moment
+from hotstep.record.steps.finder import StepFinder
+from hotstep.record.steps.hooks_off import HooksOffWatch
+from hotstep.record.steps.rule import End
+from hotstep.record.steps.schedule import Schedule
+from hotstep.record.unpatched import time
+
+_FACTS_EVERY_SECONDS = 2
+
+
+def is_stop_after(error: BaseException | None) -> bool:
+    """Whether this is what a recorder raises in the program when --stop-after is reached."""
+    return type(error) is SystemExit and hasattr(error, "is_stop_after")
+
+
+class Recorder:
+    """It only writes a journal. `record.writer` makes the profile of that."""
+
+    def __init__(self, collector: Collector, options: Options, objects: LiveObjects) -> None:
+        self.collector, self.options, self._objects = collector, options, objects
+        self._core = core = collector.core
+        self.journal = Journal(core.write)
+        self._overhead, self._schedule = OverheadModel(core), Schedule(options)
+        self._listener = Listener(self.journal, objects, self._attach_torch, self._fail)
+        self._has_torch = self._was_stopped = self._has_told_of_fault = False
+        self._facts_due = 0.0
+        self._run: Run | None = None
+        # Not methods, which would cost each step a call and which dynamo would look into.
+        self._unrecorded = functools.partial(core.shielded, self._guarded)
+        self.step = functools.partial(self._unrecorded, self._step_was_called)
+        self.open_label, self.close_label = core.open_label, core.close_label
+        # For its owner to set.
+        self.torch_fails: Callable[[BuildError], None] | None = None
+        self.now_and_then: Callable[[], None] | None = None
+
+    def start(self, files: SourceFiles, in_memory: bool) -> None:
+        self._files, core = files, self._core
+        try:
+            costs = self.collector.open(self._listener, files, in_memory)
+        except RuntimeError as error:
+            raise OSError(str(error)) from None
+        self.journal.write(self.options)
+        self._set_costs(costs)
+        self.steps = StepFinder(core, self.journal, self.options, self._objects, self._after_step)
+        self._listener.steps = self.steps
+        try:
+            self._attach_torch(was_imported_earlier=True)
+        except HotstepError:
+            self.collector.release()
+            self.collector.close()
+            raise
+        self._started = core.ticks()
+        self._write_facts()
+        self.collector.flush()
+        self.collector.switch(True)
+        for probe in self._listener.probes:
+            probe.recording_begins()
+        self.steps.recording_begins()
+
+    def stop(self, error: BaseException | None) -> bytes:
+        """`error` is what the program raised. Returns the journal, if it was kept in memory."""
+        self._guarded(self.steps.program_ended)
+        paused, stopped = self._core.paused_ticks(), self._read_clocks()
+        self._release()
+        try:
+            self._overhead.read()
+            for probe in self._listener.probes:
+                self._guarded(probe.stop, error)
+            self._write_facts(stopped, paused)
+        finally:
+            contents = self.collector.close()
+        return contents
+
+    def abandon(self) -> None:
+        """Undoes `start` in a forked child, and writes nothing."""
+        self._release()
+        for probe in self._listener.probes:
+            probe.abandon()
+
+    def write_run(self, has_stopped: bool = False) -> None:
+        # Asking torch for its threads starts them, so that waits until the program has run a step.
+        with_torch = self._has_torch and bool(has_stopped or self.steps.book.log.count)
+        run = environment.describe_run(self.collector.name, with_torch)
+        if run.rank is None and self._run:  # the program has left its process group
+            run = replace(run, rank=self._run.rank, world_size=self._run.world_size)
+        if run != self._run:
+            self._run = run
+            self.journal.keep(run)
+
+    def _release(self) -> None:
+        self.collector.release()
+        if self._listener.hooks_off:
+            self._listener.hooks_off.remove()
+
+    def _attach_torch(self, was_imported_earlier: bool = False) -> None:
+        if self._has_torch or not environment.torch_is_imported():
+            return
+        try:
+            costs = self.collector.attach_torch()
+        except BuildError as error:
+            if was_imported_earlier or not self.torch_fails:
+                raise
+            return self.torch_fails(error)
+        self._has_torch = True
+        self._set_costs(costs)
+        if self.options.is_worker:
+            return  # a search would copy the memory that it shares with its parent
+        if self.options.skips_steps:
+            self._listener.hooks_off = HooksOffWatch(
+                self.steps, self._core.clocks, self._unrecorded
+            )
+        earlier = self._search_heap() if was_imported_earlier else []
+        context = ProbeContext(
+            self.options, self.collector, self.journal, self._files, self.steps, earlier
+        )
+        self._listener.probes += probes.create(context)
+        earlier.clear()
+        self.write_run()
+
+    def _search_heap(self) -> list[object]:
+        """Once, for all that was made before recording began."""
+        torch, objects = sys.modules["torch"], self._objects
+        if objects.has_been_searched and not self.options.memory:
+            return []
+        bases = [torch.nn.Module, torch.optim.Optimizer, torch.autograd.profiler.profile]
+        found = self._core.instances(*bases, *([torch.Tensor] if self.options.memory else []))
+        objects.has_been_searched = True
+        for value in found:
+            objects.has_optimizer |= is_subclass(torch.optim.Optimizer, type(value))
+            if is_subclass(torch.nn.Module, type(value)):
+                objects.add(value)
+        return found
+
+    def _set_costs(self, measured: MeasuredCosts) -> None:
+        self._overhead.add(for_kinds(measured, self.options.shapes))
+        self.journal.keep(Costs(self._overhead.costs))
+
+    def _read_clocks(self) -> tuple[int, int]:
+        return at_one_moment(self._core.ticks, time.monotonic_ns)
+
+    def _write_facts(self, stopped: tuple[int, int] | None = None, paused: int = 0) -> None:
+        self.write_run(has_stopped=stopped is not None)
+        self.journal.keep(
+            Clock(
+                self.collector.ns_a_tick(),
+                self._started,
+                *(stopped or self._read_clocks()),
+                paused if stopped else self._core.paused_ticks(),
+                self._overhead.reference_loop,
+                stopped is not None,
+            )
+        )
+        self._tell_of_fault()
+
+    def _step_was_called(self, samples: int | None) -> None:
+        if not self._has_torch:
+            self._attach_torch()
+        if self.collector.records_this_thread():
+            self.steps.step_was_called(samples)
+        else:
+            note = "hotstep.step() was called on a thread that the torch collector does not follow."
+            self.journal.note(note, Topic.STEPS)
+
+    def _after_step(self) -> None:
+        options, done = self.options, self.steps.book.log.count
+        if options.skips_steps:
+            self._follow_schedule(done)
+        if self.collector.on:
+            self._overhead.read()
+        for probe in self._listener.probes:
+            probe.step_ended(self.collector.on)
+        if (now := time.monotonic()) > self._facts_due:
+            self._facts_due = now + _FACTS_EVERY_SECONDS
+            self._write_facts()
+            self.collector.flush()
+            if self.now_and_then:
+                self.now_and_then()
+        if options.stop_after and done >= options.stop_after and not self.steps.awaits_optimizer:
+            raise self._stop_after(done)
+
+    def _follow_schedule(self, done: int) -> None:
+        collector, steps, watch = self.collector, self.steps, self._listener.hooks_off
+        if steps.end < (End.OPTIMIZER if watch and watch.hears_optimizers else End.EXPLICIT):
+            return  # nothing would say when the next step ends
+        log = steps.book.log
+        # The first step was recorded only because nothing showed where it would end.
+        is_unwanted = done == 1 and log.recorded and not self._schedule.records(0)
+        if is_unwanted or log.has_partly_recorded_step:
+            if collector.on:
+                collector.switch(False)
+            steps.book.forget_what_was_recorded()
+        if collector.on != self._schedule.records(done):
+            collector.switch(not collector.on)
+        steps.is_recording = collector.on
+
+    def _stop_after(self, steps: int) -> SystemExit:
+        if not self._was_stopped:
+            self._was_stopped = True
+            is_main = threading.get_ident() == threading.main_thread().ident
+            what = "The program" if is_main else "The thread that ran the steps, and no other,"
+            note = f"{what} was stopped after {steps:,} steps, by --stop-after."
+            self.journal.note(note, Topic.STEPS)
+        stop = SystemExit(0)  # of a subclass, `threading` would print a traceback
+        vars(stop)["is_stop_after"] = True
+        return stop
+
+    def _guarded(self, method: Callable[..., None], *arguments: object) -> None:
+        try:
+            method(*arguments)
+        except Exception as error:
+            if not self._listener.handles_error(error):
+                raise
+
+    def _fail(self, error: BaseException) -> None:
+        self._core.fail(f"a fault in hotstep ({type(error).__name__}: {error}); please report it")
+        self._tell_of_fault()
+
+    def _tell_of_fault(self) -> None:
+        if not self._has_told_of_fault and (fault := self._core.fault()):
+            self._has_told_of_fault = True
+            say(f"recording has stopped, and the program goes on: {fault}")

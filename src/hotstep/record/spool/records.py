@@ -1,0 +1,168 @@
+"""What the recorder's Python tells the writer. Times are in the collector's ticks."""
+
+from typing import Any, NamedTuple
+
+from hotstep.model.frames import Kind
+from hotstep.model.run import Compilation
+
+# A reading of one thread's clocks, or the difference of two. steps/clocks.py names its fields.
+Span = tuple[int, ...]
+
+
+class Clock(NamedTuple):
+    ns_a_tick: float
+    started: int
+    read_at: int
+    read_at_ns: int  # the same moment, as time.monotonic_ns()
+    paused: int  # so much of the time since `started` was hotstep's own work
+    reference_loop: float  # its mean time, which is the unit of Costs
+    has_stopped: bool  # at `read_at`
+
+
+class Cost(NamedTuple):
+    """Of recording one call."""
+
+    inside: float  # falls between the call's own start and end
+    outside: float  # falls to its caller
+
+    @property
+    def total(self) -> float:
+        return self.inside + self.outside
+
+
+class Costs(NamedTuple):
+    by_kind: dict[Kind, Cost]
+
+
+class Symbol(NamedTuple):
+    kind: Kind
+    name: str
+    file: str = ""
+    line: int = 0
+    role: int = 0
+    author: int = 0  # this and the next are needed only to replay the fallback's events
+    begins: int | None = None
+
+
+class SourceText(NamedTuple):
+    """A file of the user's, as it was when it first ran: it may be edited while the job runs."""
+
+    file: str
+    data: bytes
+
+
+class ModuleFacts(NamedTuple):
+    key: int
+    number: int | None  # the collector's, once it has run
+    class_name: str
+    children: dict[str, int]
+    owners: list[int]
+    wrapped: int | None
+    parameters: dict[int, int]  # the sizes of its own, by identity
+
+
+class StepRow(NamedTuple):
+    """A step, or in a very long run the sum of several."""
+
+    table: int  # rows of an earlier table were found by a rule that proved wrong
+    first: int
+    steps: int
+    is_warmup: bool
+    is_recorded: bool
+    samples: int | None
+    slowest: int
+    span: Span
+    gap: Span
+
+
+class StepFacts(NamedTuple):
+    table: int
+    end: int  # an End of steps/rule.py
+    lead: Span  # from the start of the recording to the first step or its gap
+    start_is_marked: bool = False
+    samples_were_given: bool = False
+    has_evaluated: bool = False
+    has_routine_evaluation: bool = False
+    ignored_other_threads: bool = False
+    misses_steps: bool = False  # other threads ran steps too, which only the tree has
+    whole: Span | None = None  # of the recording, once it has stopped
+
+
+class HearsOptimizers(NamedTuple):
+    """An optimizer's step is noticed with the hooks off too."""
+
+
+class EarlierProcesses(NamedTuple):
+    """multiprocessing had children when the recording began."""
+
+
+class Compiled(NamedTuple):
+    number: int
+    compilation: Compilation
+
+
+class CompilingSteps(NamedTuple):
+    indices: frozenset[int]
+
+
+class SavedBytes(NamedTuple):
+    """In the step that saved most for backward, by the collector's node or -1."""
+
+    by_node: dict[int, int] | None
+
+
+class AllocatorPeaks(NamedTuple):
+    by_device: dict[int, tuple[int, int]]  # bytes and the collector's node; device -1 is the CPU
+
+
+class DeviceStatus(NamedTuple):
+    has_gaps: bool  # something was recorded while no window was open
+    is_complete: bool  # no window is open, and nothing has gone wrong
+
+
+class CoveredSteps(NamedTuple):
+    """Successive steady steps, and when they ran, as time.time_ns()."""
+
+    first: int
+    last: int
+    start: int
+    end: int
+
+
+class Trace(NamedTuple):
+    """What Kineto saw in one window."""
+
+    path: str
+    closed_at: int  # as time.time_ns(); later calls are hotstep's own
+    is_complete: bool  # the device had finished all that was launched
+    has_device: bool
+    thread: int  # the system's number for the one that opened it
+    table: int = 0  # of steps, as in StepRow
+    steps: tuple[CoveredSteps, ...] = ()
+
+
+class DeviceWindow(NamedTuple):
+    """From the native collector. The byte strings hold 64-bit integers."""
+
+    trace: Trace
+    handles: bytes  # pairs of an operator's handle and its node
+    long_calls: bytes  # node, start and duration, on the window's thread
+    opened_at: tuple[int, int]  # in ticks, and as time.time_ns()
+    closed_at: tuple[int, int]
+
+
+# When it happened on the real clock and on the program's, and the name of a method of the replay's
+# thread or accounts, with its arguments.
+Event = tuple[int, int, str, tuple[Any, ...]]
+
+
+class EventWindow(NamedTuple):
+    """From the fallback collector."""
+
+    number: int
+    thread_name: str
+    events: list[Event]
+    records: dict[int, bytes]  # pickles, by their place in the journal
+    trace: Trace | None
+    opened_at: tuple[int, int]  # in ticks, and as time.time_ns()
+    closed_at: tuple[int, int]

@@ -1,0 +1,47 @@
+"""What either collector has recorded so far, before it is tidied into a Profile."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hotstep.record.spool.journal import Records
+from hotstep.record.spool.records import Symbol
+
+# native/tree.h says what each is. `parent` and `fold` are nodes, or -1.
+NODE_KEYS = ("parent", "symbol", "kind", "phase", "line", "detail", "fold")
+NODE_MEASURES = (
+    *("calls", "nested_calls", "self", "cumulative", "graph_nodes"),
+    *("steady_self", "steady_calls", "between_self", "between_calls", "loop_faults"),
+)
+NODE = np.dtype([(name, np.int64) for name in NODE_KEYS + NODE_MEASURES])
+# The profile's node for each of the collector's, or -1.
+NodeMap = NDArray[np.int64]
+
+
+class KeptStep(NamedTuple):
+    number: int
+    net: int
+    raw: int
+    shortest_call: int
+    times: NDArray[np.int64]  # rows of a node and its own time
+    calls: NDArray[np.int64]  # rows of a node, a start that counts back from the end, and a length
+
+
+@dataclass(frozen=True, eq=False)
+class Capture:
+    """Times are in ticks, and open calls have their time so far."""
+
+    nodes: NDArray[Any]  # of NODE; a parent comes before its children
+    symbols: list[Symbol]
+    inputs: list[str]  # as native/inputs.h describes them
+    kept_steps: dict[int, KeptStep]  # by the slots of steps/details.py
+    steady_steps: int
+    deepest: list[int]  # symbols, outermost first
+    stacks: list[list[int]]  # of each thread: its root, then the nodes of its open calls
+    records: Records
+    now: int  # on the program's clock, which leaves out hotstep's own work
+    dropped_inputs: bool = False
+    lost_hook: bool = False
+    fault: str = ""

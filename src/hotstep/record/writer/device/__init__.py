@@ -1,0 +1,1 @@
+"""Reads the windows that probes/device saved, and hangs their kernels on the tree."""

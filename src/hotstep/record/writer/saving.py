@@ -1,0 +1,78 @@
+"""Saves snapshots and the final profile, and answers the program's last request."""
+
+import time
+from dataclasses import replace
+from importlib import import_module
+
+from hotstep.errors import HotstepError
+from hotstep.formats import hotstep_file
+from hotstep.model.notes import Note
+from hotstep.model.profile import Profile
+from hotstep.record.spool.destination import Destination
+from hotstep.record.spool.requests import Reply, Request
+from hotstep.record.writer.spool_reader import SpoolReader
+
+_DIED = "The program was killed, or left by os._exit or exec. All that it did until then is here."
+
+
+class Saver:
+    def __init__(self, reader: SpoolReader, title: str, destination: Destination | None) -> None:
+        self._reader, self._title, self._destination = reader, title, destination
+
+    def snapshot(self, comment: bytes) -> None:
+        """Raises HotstepError if the file cannot be written."""
+        if profile := self._profile(True, time.monotonic_ns(), ()):
+            self._save(profile, comment)
+
+    def after_death(self, at_ns: int) -> None:
+        if profile := self._profile(False, at_ns, ()):
+            if not profile.run.finished and profile.run.collector == "native":
+                profile = replace(profile, notes=[*profile.notes, Note(_DIED)])
+            self._save(profile)
+
+    def conclude(self, request: Request, summary_module: str | None) -> Reply:
+        destination = self._destination
+        if (profile := self._profile(False, None, request.notes)) is None:
+            return Reply(warnings=("nothing more was saved, since the writer died",))
+        # It only waited for its ranks, and its file would count as one more of them.
+        if (
+            request.is_launcher
+            and destination
+            and destination.rank is None
+            and not profile.run.steps
+        ):
+            destination.discard()
+            return Reply()
+        reply = Reply(profile if request.wants_profile else None)
+        try:
+            if destination and destination.is_stream:
+                reply = reply._replace(stream=hotstep_file.to_bytes(profile))
+            elif destination:
+                self._save(profile)
+            reply = reply._replace(saved_as=destination.shown if destination else None)
+        except HotstepError as error:
+            reply = reply._replace(warnings=(str(error),))
+        if request.screen and summary_module and not (destination and destination.rank):
+            try:
+                summarize = import_module(summary_module).summary_text
+                reply = reply._replace(summary=summarize(profile, reply.saved_as, request.screen))
+            except Exception as fault:
+                warning = f"the summary could not be printed ({fault!r})"
+                reply = reply._replace(warnings=(*reply.warnings, warning))
+        return reply
+
+    def _profile(
+        self, is_running: bool, until_ns: int | None, notes: tuple[str, ...]
+    ) -> Profile | None:
+        if (profile := self._reader.profile(is_running, until_ns)) is None:
+            return None
+        run = replace(profile.run, title=self._title)
+        if destination := self._destination:
+            destination.set_rank(run.rank, run.world_size)
+            if destination.rank is not None:
+                run = replace(run, rank=destination.rank, world_size=destination.world_size)
+        return replace(profile, run=run, notes=[*profile.notes, *notes])
+
+    def _save(self, profile: Profile, comment: bytes = b"") -> None:
+        if self._destination and not self._destination.is_stream:
+            self._destination.write(hotstep_file.to_bytes(profile, comment))

@@ -1,0 +1,29 @@
+"""Prints "lost 0"."""
+
+import random
+import signal
+import time
+
+import torch
+
+
+class Timeout(Exception):
+    pass
+
+
+def handler(*_):
+    raise Timeout
+
+
+signal.signal(signal.SIGALRM, handler)
+model, x, lost = torch.nn.Linear(8, 8), torch.ones(4, 8), 0
+for _ in range(200):
+    try:
+        signal.setitimer(signal.ITIMER_REAL, random.uniform(0.002, 0.004))
+        started = time.time()
+        while time.time() - started < 0.2:
+            model(x)
+        lost += 1
+    except Timeout:
+        pass
+print("lost", lost)
