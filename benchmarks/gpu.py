@@ -1,4 +1,4 @@
-"""What recording costs a training step on a GPU, device time included.
+"""What recording costs a device-bound training step: on the simulated GPU, and on a real one.
 
 python -m benchmarks.gpu [STEPS]
 """
@@ -6,6 +6,7 @@ python -m benchmarks.gpu [STEPS]
 import contextlib
 import statistics
 import sys
+import tempfile
 import time
 
 import torch
@@ -13,8 +14,10 @@ from torch import nn
 
 import hotstep
 from benchmarks.figures import report
+from hotstep.model.units import counted
+from tests.simulated_gpu.runs import JOB, finish, recorded, start_ranks
 
-TARGET = 1.05
+TARGET, SIMULATED_TARGET = 1.05, 1.02
 ROUNDS = 3
 
 
@@ -60,8 +63,24 @@ def measure(train, steps):
     report("torch.profiler while it runs, times unprofiled", f"{statistics.median(theirs):.3f}")
 
 
+def simulate(steps, ranks):
+    """The job reads its loss in each step, so that no queue of launches hides hotstep's cost."""
+    flags = f"--steps {steps} --item"
+    with tempfile.TemporaryDirectory() as folder:
+        plain, *_ = map(finish, start_ranks(ranks, folder, JOB, *flags.split()))
+    run, true_ns = recorded(flags, ranks=ranks), plain.truth.step_ns
+    name, data = f"{steps:,} simulated steps on {counted(ranks, 'rank')}", run.profile.data
+    ratio, target = run.truth.step_ns / true_ns, SIMULATED_TARGET
+    report(f"{name}, times unprofiled", f"{ratio:.3f}", f"at most {target}", ratio <= target)
+    error = data.steps.wall_ns[1:].sum() / data.steps.count[1:].sum() / true_ns - 1
+    report(f"{name}: error of step time", f"{error:+.1%}", "within 5%", abs(error) <= 0.05)
+
+
 if __name__ == "__main__":
+    count = int(sys.argv[1]) if len(sys.argv) > 1 else 1000
+    simulate(count, ranks=1)
+    simulate(count, ranks=2)
     if torch.cuda.is_available():
-        measure(trainer("cuda"), int(sys.argv[1]) if len(sys.argv) > 1 else 1000)
+        measure(trainer("cuda"), count)
     else:
-        report("a step on a GPU, times unprofiled", "skipped: no GPU", f"at most {TARGET}")
+        report("a step on a real GPU, times unprofiled", "skipped: no GPU", f"at most {TARGET}")

@@ -1,247 +1,145 @@
-"""The windowed path on a CPU, against real Kineto."""
+"""Whole jobs on the simulated GPU, against what it knows to be true."""
 
-import os
-import threading
-import time
+import re
+import sys
 
 import numpy as np
 import pytest
 import torch
-from torch import nn
 
-from hotstep.model.frames import OPERATOR_KINDS, Kind
-from hotstep.record.probes.device import kineto, probe
-from hotstep.record.writer.device.coverage import Coverage
-from tests.record.helpers import by, line_with, record
-from tests.record.pretend_device import KERNEL_NS, PretendDevice
+import hotstep
+from tests.record.helpers import by, line_with
+from tests.simulated_gpu.runs import JOB, finish, recorded, start
 
-FORWARD, BACKWARD = KERNEL_NS["aten::addmm"], KERNEL_NS["aten::mm"]
-COLLECTORS = pytest.mark.parametrize("collector", ["native", "torch"])
-
-
-@pytest.fixture
-def device(monkeypatch):
-    monkeypatch.setattr(probe, "SHARE_OF_RUN", 1e-9)  # so that no later window is ever due
-    entrance = torch.autograd.profiler._prepare_profiler
-    yield PretendDevice(monkeypatch)
-    assert not torch.autograd._profiler_enabled()
-    assert torch.autograd.profiler._prepare_profiler is entrance
-    assert "KINETO_LOG_LEVEL" not in os.environ
+pytestmark = pytest.mark.skipif(
+    sys.platform != "linux" or not torch.__version__.startswith("2.13"),
+    reason="the simulator is written against the internals of torch 2.13",
+)
+# Long products, so that a loaded machine's delays are small beside a step.
+AHEAD = "--steps 12 --product-us 8000"
+READS = f"{AHEAD} --item"
 
 
-class Net(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.first, self.second = nn.Linear(4, 4), nn.Linear(4, 4)
-
-    def forward(self, x):
-        x = self.first(x)
-        return self.second(x)
+def step_ns(run):
+    steps = run.profile.data.steps
+    return np.median(steps.wall_ns[steps.warmup == 0])
 
 
-def train(steps=8, each_step=lambda step: None, passes=1):
-    model = Net()
-    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
-    for step in range(steps):
-        each_step(step)
-        for _ in range(passes):
-            model(torch.ones(2, 4)).sum().backward()
-        optimizer.step()
+def busy_ns(run):
+    data = run.profile.data
+    return data.device.busy_ns / data.run.device_steps
 
 
-def notes(profile):
-    return " ".join(profile.data.notes)
+def busy_percent(run):
+    device = run.profile.summary().device
+    return 100 * device["busy_ns"] / (device["busy_ns"] + device["idle_ns"])
 
 
-def operator_counts(profile):
-    return {row["name"]: row["calls"] for row in profile.ops().rows if "cuda" not in row["name"]}
+def diff(before, after, by):
+    return hotstep.diff(before.profile, after.profile, by=by)
 
 
-@COLLECTORS
-def test_kernels_land_on_operator_line_and_module(device, collector):
-    profile = record(train, collector=collector)
-    steps = profile.data.run.device_steps
-    assert steps == 3 if collector == "native" else 1 <= steps <= 7
-    modules = by(profile.modules().rows, "path")
-    assert modules["Net.first"]["device_forward_ns"] == steps * FORWARD
-    assert modules["Net.first"]["device_backward_ns"] == steps * BACKWARD  # its input needs none
-    assert modules["Net.second"]["device_backward_ns"] == steps * 2 * BACKWARD
-    assert line_with(profile, "self.second(x)")["device_ns"] == steps * (FORWARD + 2 * BACKWARD)
-    assert by(profile.ops().rows, "name")["aten::linear"]["device_total_ns"] == steps * 2 * FORWARD
-    assert by(profile.kernels().rows, "name")["aten::mm kernel"]["calls"] == steps * 3
-    assert profile.data.device.busy_ns > 0
-    assert f"cover {steps} of the 8 recorded steps" in notes(profile)
+@pytest.mark.parametrize("flags", [AHEAD, READS, f"{AHEAD} --graph"])
+def test_step_time_and_device_time_are_true(flags):
+    run = recorded(flags)
+    assert step_ns(run) == pytest.approx(run.truth.busy_ns, rel=0.05)
+    assert busy_ns(run) == pytest.approx(run.truth.busy_ns, rel=1e-3)
+    assert busy_percent(run) >= 97
+    assert run.profile.data.steps.wall_ns[4:].min() >= run.truth.busy_ns * 0.9999
+    assert (run.status, run.truth.waits, run.truth.faults) == (0, 0, [])
 
 
-def test_every_operator_of_kinetos_joins_its_own_node(device, monkeypatch):
-    seen, add, add_to = [], Coverage.add, Coverage.add_to
-    monkeypatch.setattr(Coverage, "add", lambda s, *a: (seen.append(a), add(s, *a)))
-    monkeypatch.setattr(Coverage, "add_to", lambda s, *a: (seen.append(a), add_to(s, *a))[1])
-    record(lambda: train(3))
-    (_, window, placed), (profile, _, node_of) = seen
-    operators = np.flatnonzero(window.calls.is_kind(*OPERATOR_KINDS) & (placed >= 0))
-    nodes = node_of[placed[operators]]
-    imported = profile.is_kind(Kind.IMPORT)[nodes]
-    operators, nodes = operators[~imported], nodes[~imported]
-    names = [window.calls.frames[frame].name for frame in window.calls.frame[operators]]
-    assert names == [profile.frame_of(node).name for node in nodes]
-    expected = profile.nodes.calls * profile.is_kind(*OPERATOR_KINDS)
-    assert np.array_equal(np.bincount(nodes, minlength=len(expected)), expected)
+def test_reading_the_loss_is_no_change():
+    table = diff(recorded(AHEAD), recorded(READS), "modules")
+    overall = table.overall
+    assert overall["after_ns"] == pytest.approx(overall["before_ns"], rel=0.05)
+    assert {row["verdict"] for row in table.rows if row["path"].startswith("Sequential")} == {
+        "same"
+    }
 
 
-def test_windows_change_no_operator_count(monkeypatch):
-    train(1)
-    without = operator_counts(record(train))
-    PretendDevice(monkeypatch)
-    assert operator_counts(record(train)) == without
+def test_the_first_screen_says_that_the_device_bounds_the_step_and_who_owns_it():
+    screen = recorded(READS).screen
+    assert "The device bounds the step" in screen
+    assert re.search(r"Modules.* device .*\nSequential\.\{0,2,…,14\} +184 ms", screen)
+    assert not recorded(READS).truth.attached
 
 
-def test_the_only_wait_is_between_steps(device):
-    waits = []
-    profile = record(lambda: train(6, lambda _: waits.append(device.waits), passes=6))
-    assert waits == [0, 0, 0, 0, 1, 1]
-    assert by(profile.kernels().rows, "name")["aten::addmm kernel"]["calls"] == 3 * 6 * 2
-    assert "steps: 1 to 3." in notes(profile)
+def test_slower_products_make_their_modules_slower():
+    rows = diff(recorded(READS), recorded("--steps 6 --product-us 16000 --item"), "modules").rows
+    linear = {f"Sequential.{index}" for index in range(0, 16, 2)}
+    assert {row["path"] for row in rows[:8]} == linear
+    assert {row["verdict"] for row in rows[:8]} == {"slower"}
 
 
-def test_later_windows_open_when_they_are_cheap_enough(device, monkeypatch):
-    monkeypatch.setattr(probe, "SHARE_OF_RUN", 1e12)
-    profile = record(lambda: train(10))
-    assert (len(device.windows), profile.data.run.device_steps) == (4, 9)
-    assert sum(row["device_ns"] for row in profile.kernels().rows) == 9 * (
-        2 * FORWARD + 3 * BACKWARD
-    )
+def test_the_wait_before_a_steps_first_kernel_is_idle_time():
+    run = recorded("--steps 5 --stall-ms 400 --product-us 8000 --item")
+    true_ns = run.truth.busy_ns + 400e6
+    assert step_ns(run) == pytest.approx(true_ns, rel=0.05)
+    assert busy_percent(run) == pytest.approx(100 * run.truth.busy_ns / true_ns, abs=3)
+    cause = run.profile.view("causes").rows[0]
+    assert cause["device_idle"]
+    assert "# stall" in JOB.read_text().splitlines()[cause["line"] - 1]
 
 
-@COLLECTORS
-@pytest.mark.parametrize(("options", "steps"), [({"steps": "4:6"}, 2), ({"every": 4}, 1)])
-def test_windows_hold_recorded_steps_only(device, collector, options, steps):
-    profile = record(train, collector=collector, **options)
-    assert profile.data.run.device_steps == steps
-    assert by(profile.modules().rows, "path")["Net"]["device_forward_ns"] == steps * 2 * FORWARD
+@pytest.mark.parametrize("view", ["modules", "lines", "functions", "ops"])
+def test_slow_backward_counts_once(view):
+    flags = "--item --product-us 100"
+    rows = diff(recorded(flags), recorded(f"{flags} --backward-ms 60"), view).rows
+    first, *others = ((row["after_ns"] or 0) - (row["before_ns"] or 0) for row in rows)
+    assert first == pytest.approx(60e6, rel=0.15)
+    assert max(others) < 10e6
+    assert view != "modules" or rows[0]["path"] == "Sequential.16"
 
 
-def test_a_step_with_evaluation_before_it_is_not_covered(device):
-    other = Net().eval()
-
-    def evaluate(step):
-        if step == 2:
-            for batch in torch.utils.data.DataLoader(torch.ones(4, 4), batch_size=2):
-                other(batch)
-
-    profile = record(lambda: train(8, evaluate))
-    assert "steps: 1, 3 to 4." in notes(profile)
-    assert by(profile.kernels().rows, "name")["aten::addmm kernel"]["calls"] == 6
+def test_the_pin_memory_threads_wait_is_no_step_time():
+    run = recorded(f"{READS} --pin")
+    assert step_ns(run) == pytest.approx(run.truth.busy_ns, rel=0.05)
+    table = diff(recorded(READS), run, "functions")
+    overall = table.overall
+    assert overall["after_ns"] == pytest.approx(overall["before_ns"], rel=0.1)
+    own = [row for row in table.rows if not row.get("process")]
+    assert sum(row["after_ns"] or 0 for row in own) < 1.2 * run.truth.busy_ns
 
 
-def test_without_steps_a_window_is_bounded_and_never_waits(device, monkeypatch):
-    monkeypatch.setattr(probe, "MOST_OPERATORS", 300)
-    x = torch.ones(2, 2)
-
-    def program():
-        for _ in range(2000):
-            x.mm(x)
-
-    profile = record(program)
-    (window,) = device.windows
-    assert len(window.calls) < 1000
-    assert device.waits == 0
-    assert operator_counts(profile)["aten::mm"] == 2000
-    assert "only the first part of the run" in notes(profile)
+def test_a_device_side_assert_is_the_programs_own_error():
+    run = recorded("--assert-at 3")
+    assert run.status == 1
+    assert "RuntimeError: CUDA error: device-side assert triggered" in run.screen
+    assert "report it" not in run.screen
+    assert "/hotstep/" not in run.screen.partition("RuntimeError")[0]
+    assert run.profile.data.run.steps == 3
 
 
-def test_one_call_is_covered_whole(device):
-    model = Net()
-    profile = record(lambda: model(torch.ones(2, 4)))
-    assert profile.data.run.device_steps is None
-    assert by(profile.modules().rows, "path")["Net"]["device_forward_ns"] == 2 * FORWARD
+def test_each_replay_is_a_step_with_its_device_time():
+    run = recorded(f"{AHEAD} --graph")
+    facts = run.profile.data.run
+    assert (facts.steps, facts.steady_steps, facts.samples) == (3 + 12, 11, 15 * 32)
+    assert line_with(run.profile, "# replay")["device_ns"] == 3 * run.truth.busy_ns
 
 
-@COLLECTORS
-def test_a_launch_outside_any_operator_lands_on_its_line(device, collector):
-    def launch():
-        time.sleep(0.001)
-        device.raw_launches.append(time.time_ns())
-        time.sleep(0.001)
-
-    def program():
-        torch.ones(1)
-        launch()
-
-    tree = record(program, collector=collector).data
-    (kernel,) = [n for n in range(len(tree.nodes)) if tree.frame_of(n).name == "raw kernel"]
-    callers = []
-    while (kernel := tree.nodes.parent[kernel]) >= 0:
-        callers.append(tree.frame_of(kernel).name.rpartition(".")[2])
-    assert callers[0] == "cudaLaunchKernel"
-    assert "launch" in callers[1:3]
+def test_a_step_of_over_150_000_operators_has_device_time():
+    run = recorded("--steps 2 --layers 200 --accumulate 25 --product-us 1")
+    assert sum(row["calls"] for row in run.profile.ops().rows if "aten" in row["name"]) > 300_000
+    assert busy_ns(run) == pytest.approx(run.truth.busy_ns, rel=1e-3)
 
 
-def own_profiler(found, **options):
-    with torch.profiler.profile(**options) as profiler:
-        for _ in range(3):
-            torch.ones(2).cos()
-            profiler.step()
-    found += [event.count for event in profiler.key_averages() if event.key == "aten::cos"]
+def test_ranks_cover_the_same_steps_and_leave_a_posted_receive_alone():
+    run = recorded(f"{READS} --receive", ranks=2)
+    for path in run.path.iterdir():
+        assert "of the 12 recorded steps: 1 to 3." in " ".join(hotstep.load(path).data.notes)
+    assert step_ns(run) == pytest.approx(23 * 8e6, rel=0.1)
+    assert by(run.profile.ranks().rows, "rank").keys() == {0, 1}
+    assert (run.status, run.truth.faults, run.truth.attached) == (0, [], True)
 
 
-@COLLECTORS
-@pytest.mark.parametrize("on_a_thread", [False, True])
-def test_the_programs_profiler_is_left_the_device(device, collector, on_a_thread):
-    found = []
-
-    def each_step(step):
-        if step == 2 and on_a_thread:
-            thread = threading.Thread(target=own_profiler, args=(found,))
-            thread.start()
-            thread.join()
-        elif step in (2, 5):
-            own_profiler(found)
-
-    profile = record(lambda: train(8, each_step), collector=collector)
-    assert found == [3, 3]
-    assert "The program runs torch.profiler" in notes(profile)
-    assert profile.data.run.steps == 8
+def test_doctor_checks_the_gpu():
+    doctor = finish(start("-m", "tests.simulated_gpu", "doctor"))
+    subjects = [line.split()[1] for line in doctor.out.splitlines() if line.startswith("ok")]
+    assert subjects[-5:] == ["gpu", "cost", "kernels", "step", "totals"], doctor.out
+    assert doctor.status == 0
 
 
-@COLLECTORS
-@pytest.mark.parametrize("warmup", [0, 1])
-@pytest.mark.filterwarnings("ignore:Profiler won't be using warmup")
-def test_a_profiler_that_started_first_is_not_disturbed(device, collector, warmup):
-    schedule = torch.profiler.schedule(wait=0, warmup=warmup, active=5)
-    with torch.profiler.profile(schedule=schedule) as profiler:
-        profile = record(lambda: train(3), collector=collector)
-        profiler.step()
-        torch.ones(2).cos()
-    assert [event.count for event in profiler.key_averages() if event.key == "aten::cos"] == [1]
-    assert "The program runs torch.profiler" in notes(profile)
-    assert not device.windows
-
-
-def test_a_failing_window_costs_only_device_time(device, monkeypatch):
-    def full_disk(*_arguments, **_keywords):
-        raise OSError("No space left on device")
-
-    full_disk.__code__ = full_disk.__code__.replace(co_filename=probe.__file__)
-    monkeypatch.setattr("hotstep.record.spool.SourceFiles.write_window", full_disk)
-    profile = record(train)
-    assert operator_counts(profile)["aten::addmm"] == 16
-    assert profile.data.device is None
-    assert "No space left on device" in notes(profile)
-
-
-@pytest.mark.filterwarnings("ignore:This process")
-def test_a_forked_child_stops_feeding_kineto(device, monkeypatch):
-    stopped = []
-    stop = kineto.Kineto._stop_recording_operators
-    monkeypatch.setattr(
-        kineto.Kineto, "_stop_recording_operators", lambda k: stopped.append(stop(k))
-    )
-
-    def program():
-        if (child := os.fork()) == 0:
-            os._exit(0 if stopped and torch.ones(2).sum() == 2 else 1)
-        assert os.waitpid(child, 0)[1] == 0
-        train(2)
-
-    assert record(program).data.run.device_steps == 1
+def test_windows():
+    cases = finish(start("-m", "pytest", "-q", "--tb=short", JOB.with_name("window_cases.py")))
+    assert cases.status == 0, cases.out + cases.screen

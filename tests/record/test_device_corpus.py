@@ -12,8 +12,10 @@ from hotstep.formats.trace.events import read_events
 from hotstep.model.builder import Builder
 from hotstep.model.frames import DEVICE_KINDS, OPERATOR_KINDS, Kind
 from hotstep.model.run import Run
+from hotstep.record.spool.records import Trace
 from hotstep.record.writer.device import placing
-from hotstep.record.writer.device.tally import Tally
+from hotstep.record.writer.device.growth import Growth
+from hotstep.record.writer.device.tally import PlacedWindow
 from hotstep.record.writer.device.window import Window
 from tests.shared_files import CORPUS, needs_corpus
 
@@ -46,10 +48,13 @@ def test_kernels_reach_the_operator_that_the_trace_names(name):
         if is_activity and event["args"].get("External id") in names:
             expected[names[event["args"]["External id"]]] += event["dur"] * 1000
 
-    window = Window(read_events(Source.of(json.dumps(trace).encode())), 1 << 62, True)
+    window = Window(read_events(Source.of(json.dumps(trace).encode())), Trace("", 0, 0, True, 0))
     placed = placing.by_handle(window, handles, np.array(nodes))
-    tally = Tally().plus(window, placed, [np.ones(len(placed), bool)])
-    profile = tally.add_to(builder.build(Run("native")), np.arange(len(builder)), False)
+    calls = window.calls
+    tally = PlacedWindow(window, placed, placing.NO_CALLS).tally(calls.start[0], calls.end[0])
+    growth = Growth(builder.build(Run("native")), np.arange(len(builder)), is_steady=False)
+    growth.add(tally)
+    profile = growth.profile([])
 
     found, operator = Counter(), profile.nodes.nearest(profile.is_kind(*OPERATOR_KINDS))
     for node in np.flatnonzero(profile.is_kind(*DEVICE_KINDS) & (operator >= 0)):
@@ -57,4 +62,9 @@ def test_kernels_reach_the_operator_that_the_trace_names(name):
         found[profile.frame_of(operator[node]).name] += profile.nodes.device_ns[node]
     assert expected
     assert found == pytest.approx(expected, rel=1e-3)
-    assert 0 < profile.device.busy_ns <= profile.nodes.device_ns.sum()
+    assert (
+        0
+        < tally.device.busy_ns
+        == profile.nodes.device_busy_ns.sum()
+        <= profile.nodes.device_ns.sum()
+    )

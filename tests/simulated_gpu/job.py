@@ -23,11 +23,8 @@ add("--item", action="store_true", help="read the loss in each step")
 add("--pin", action="store_true", help="load through a worker and pinned memory")
 add("--graph", action="store_true", help="capture a whole step, and replay it")
 add("--assert-at", type=int, help="the step with a device-side assert")
-add("--receive", action="store_true", help="post a receive that ends after the loop")
-add("--no-launches", action="store_true", help="Kineto logs kernels, and not their launches")
-add("--one-thread", action="store_true", help="run backward on the main thread")
+add("--receive", action="store_true", help="post a receive that ends after the loop; needs ranks")
 add("--cupti-us", type=int, default=0, help="cost of a call while CUPTI is attached")
-add("--cuda", default="12.8", help="the version that torch reports")
 options = parser.parse_args()
 
 
@@ -38,7 +35,8 @@ class SlowBackward(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx, gradient):
-        time.sleep(options.backward_ms / 1000)
+        if options.backward_ms:
+            time.sleep(options.backward_ms / 1000)
         return gradient
 
 
@@ -54,12 +52,9 @@ if is_rank:
         os.environ.get("RENDEZVOUS"),
         **{name: int(os.environ[name.upper()]) for name in ("rank", "world_size")},
     )
-torch.version.cuda = options.cuda
-torch.autograd.set_multithreading_enabled(not options.one_thread)
 gpu.initialize()
 gpu.device.sim_product_ns(options.product_us * 1000)
 gpu.device.sim_attached_ns(options.cupti_us * 1000)
-gpu.device.sim_log_launches(not options.no_launches)
 layers = [part for _ in range(options.layers) for part in (nn.Linear(8, 8), nn.ReLU())]
 model = nn.Sequential(*layers, Tail()).to("sim")
 optimizer = torch.optim.SGD(model.parameters(), lr=1e-3, foreach=False)
@@ -88,9 +83,12 @@ if options.graph:
     loss = step(batches[0])
     graph.capture_end()
 
-gpu.state.receiving = options.receive
+if options.receive:
+    peer = 1 - torch.distributed.get_rank()
+    message, gpu.state.receiving = torch.distributed.irecv(torch.ones(1), peer), True
 for index, batch in enumerate(batches):
-    time.sleep(options.stall_ms / 1000)  # stall
+    if options.stall_ms:
+        time.sleep(options.stall_ms / 1000)  # stall
     if index == options.assert_at:
         gpu.state.error = "CUDA error: device-side assert triggered"
         torch.cuda.synchronize()
@@ -103,7 +101,9 @@ for index, batch in enumerate(batches):
     ended_ns = gpu.device.sim_event_time()
     if options.item:
         loss.item()  # read
-gpu.state.receiving = False
+if options.receive:
+    torch.distributed.isend(torch.ones(1), peer).wait()
+    gpu.state.receiving = not message.wait()
 torch.cuda.synchronize()
 truth = {
     "step_ns": (ended_ns - started_ns) / (options.steps - 1),

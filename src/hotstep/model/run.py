@@ -131,7 +131,7 @@ class Device:
     busy_ns: int
     idle_ns: int  # over whole steps and the gaps between them; without steps, over the whole run
     exposed_communication_ns: int
-    idle_between_kernels_ns: int | None = 0  # from its first activity to its last
+    idle_between_kernels_ns: int | None = None  # from its first activity to its last
 
 
 @dataclass(frozen=True)

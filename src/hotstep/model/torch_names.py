@@ -277,6 +277,13 @@ TENSOR_BASE = "torch._C.TensorBase"
 
 # Devices
 
+CUPTI_TEARDOWN = "TEARDOWN_CUPTI"
+GRAPH_METHODS = (
+    ("torch.cuda.graphs", "CUDAGraph.capture_begin"),
+    ("torch.cuda.graphs", "CUDAGraph.capture_end"),
+    ("torch.cuda.graphs", "CUDAGraph.replay"),
+)
+
 # Parts of the names of runtime calls in which the host waits for the device.
 WAITING_RUNTIME_CALLS = ("Synchronize", "Memcpy")
 GRAPH_LAUNCH = "GraphLaunch"
@@ -299,6 +306,7 @@ TRITON_KERNEL_PREFIX = "triton_"
 
 # Collectives
 
+RECEIVE_OPERATOR = "c10d::recv_"  # how their names start
 PROCESS_GROUP_MODULE = "torch.distributed.distributed_c10d"
 
 COMMUNICATION_KERNEL = "(?i)[nr]ccl"  # a pattern

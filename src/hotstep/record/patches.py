@@ -22,6 +22,7 @@ class Target(Enum):
     JOIN_PROCESS_GROUP = torch_names.JOIN_PROCESS_GROUP
     PREPARE_PROFILER, ENABLE_PROFILER, ENABLE_LEGACY_PROFILER = torch_names.PROFILER_STARTS
     SCALER_STEP = "torch.amp.grad_scaler", "GradScaler.step"
+    BEGIN_CAPTURE, END_CAPTURE, REPLAY_GRAPH = torch_names.GRAPH_METHODS
     SET_GRAD_ENABLED = "torch.autograd.grad_mode", "set_grad_enabled.__init__"
     RESTORE_GRAD_ENABLED = "torch.autograd.grad_mode", "set_grad_enabled.__exit__"
     ENTER_INFERENCE_MODE = "torch.autograd.grad_mode", "inference_mode.__enter__"

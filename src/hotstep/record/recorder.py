@@ -134,7 +134,13 @@ class Recorder:
             )
         earlier = self._search_heap() if was_imported_earlier else []
         context = ProbeContext(
-            self.options, self.collector, self.journal, self._files, self.steps, earlier
+            self.options,
+            self.collector,
+            self.journal,
+            self._files,
+            self.steps,
+            earlier,
+            self._unrecorded,
         )
         self._listener.probes += probes.create(context)
         earlier.clear()

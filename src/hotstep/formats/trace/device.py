@@ -1,18 +1,16 @@
 """The device's activities: who launched each, and when the device had done what it was given."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 import numpy as np
 
 from hotstep.formats.trace.calls import Calls
 from hotstep.formats.trace.events import Events, Numbers, among
-from hotstep.formats.trace.spans import Spans
 from hotstep.formats.trace.times import Times
 from hotstep.model.frames import DEVICE_KINDS, OPERATOR_KINDS, Kind
 from hotstep.model.identity import renumbered
 from hotstep.model.nodes import NONE, Indices, Mask
 from hotstep.model.ranks import is_transfer
-from hotstep.model.run import Device
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +30,9 @@ class Launches:
     def __len__(self) -> int:
         return len(self.activity)
 
+    def among(self, chosen: Mask) -> "Launches":
+        return Launches(*(getattr(self, field.name)[chosen] for field in fields(self)))
+
     def caught_up(self, times: Times) -> Times:
         """When the device had done all that was launched before each time, as an event would say.
 
@@ -45,20 +46,6 @@ class Launches:
         done = np.maximum.accumulate(self.end[work])
         last = np.searchsorted(self.launched_at[work], times) - 1
         return np.where(last < 0, times, np.maximum(done[last], times))
-
-
-def timeline(events: Events) -> Device | None:
-    """From the first activity to the last."""
-    on_device = among(events.kind, DEVICE_KINDS)
-    if not on_device.any():
-        return None
-    communicates = np.array([is_transfer(frame) for frame in events.frames])[events.frame]
-    busy, sending, computing = (
-        Spans.union(events.start[chosen], events.end[chosen])
-        for chosen in (on_device, communicates, (events.kind == Kind.KERNEL) & ~communicates)
-    )
-    idle_ns = int(busy.end[-1] - busy.start[0]) - busy.total_ns
-    return Device(busy.total_ns, idle_ns, (sending - computing).total_ns, idle_ns)
 
 
 def join_launches(events: Events, calls: Calls) -> Launches:

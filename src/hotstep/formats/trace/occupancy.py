@@ -25,6 +25,7 @@ class Occupancy:
 
     busy_ns: Times  # one entry an activity
     idle_ns: Times  # one entry a call, without its callees; a thread's own is outside any call
+    outside_calls: Spans  # the idle time that is a thread's own
 
 
 def divide_time(calls: Calls, launches: Launches, time: Spans, thread: int = NONE) -> Occupancy:
@@ -37,7 +38,9 @@ def divide_time(calls: Calls, launches: Launches, time: Spans, thread: int = NON
         idle_ns[feeder] += gaps.total_ns
         idle_ns[own] += ns
         np.subtract.at(idle_ns, calls.parent[own], ns)
-    return Occupancy(_busy(launches, time), idle_ns)
+    return Occupancy(
+        _busy(launches, time), idle_ns, gaps - _spans_of(calls, calls.parent == feeder)
+    )
 
 
 def summarise(launches: Launches, steps: Spans) -> Device:
@@ -73,7 +76,7 @@ def _by_feeder(
     """The idle time, by the thread that the device was waiting for.
 
     That is a thread that runs backward; else the one that launches the next kernel, while it is
-    in a call; else the one that takes the steps.
+    in a call; else the one that takes the steps, which comes last.
     """
     is_backward = calls.kind == Kind.BACKWARD
     for feeder in _most_frequent(calls, is_backward):

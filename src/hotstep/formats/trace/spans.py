@@ -36,6 +36,9 @@ class Spans:
         """How much of the set lies between each start and its end."""
         return self._before(end) - self._before(start)
 
+    def __or__(self, other: "Spans") -> "Spans":
+        return Spans.union(np.append(self.start, other.start), np.append(self.end, other.end))
+
     def __and__(self, other: "Spans") -> "Spans":
         return self._where(other, True)
 

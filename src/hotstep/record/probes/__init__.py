@@ -5,6 +5,7 @@ from hotstep.record.probes.device import probe as device
 from hotstep.record.probes.probe import Probe, ProbeContext
 
 # Each has `create(context) -> Probe | None`, which is called once torch is imported.
+# The last two come last: they tell the device's clock when all the work after a step is done.
 PROBES = (compilations, memory, device, operators)
 
 

@@ -7,7 +7,9 @@ from hotstep.model import torch_names
 from hotstep.record.classify.errors import is_programs
 from hotstep.record.collector import fallback
 from hotstep.record.probes.device import accelerator
+from hotstep.record.probes.device.clock import DeviceClock
 from hotstep.record.probes.device.covered_steps import StepsInWindow
+from hotstep.record.probes.device.graphs import GraphWatch
 from hotstep.record.probes.device.kineto import Kineto
 from hotstep.record.probes.probe import Probe, ProbeContext
 from hotstep.record.spool.records import DeviceStatus
@@ -33,7 +35,9 @@ def create(context: ProbeContext) -> Probe | None:
 class OperatorWindows(Probe):
     def __init__(self, context: ProbeContext, collector: fallback.FallbackCollector) -> None:
         super().__init__(context)
-        self._collector, self._covered = collector, StepsInWindow()
+        self._collector, self._clock = collector, DeviceClock(context)
+        self._covered = StepsInWindow(context.steps.book, self._clock)
+        self._graphs = GraphWatch(context, self._clock) if accelerator.exists() else None
         self._kineto = Kineto(context, lambda: collector.core.shielded(self._make_way))
         self._has_ended = False
         self._depth_to_reach: int | None = None  # at which an unfinished operator has ended
@@ -52,22 +56,27 @@ class OperatorWindows(Probe):
         if not self._kineto.is_own_thread:
             return
         self._kineto.tidy_up()
-        has_device = self._kineto.with_device and self._kineto.is_open
-        self._covered.step_ended(self.context.steps.book, has_device)
+        self._covered.step_ended()
         # A step's end is the best place to close a window, so it need not be quite due.
         is_due = time.perf_counter_ns() > self._collector.due_at - fallback.LONGEST_WINDOW_NS // 2
         if (not records_next or (is_due and not _operator_frame())) and self._kineto.can_switch():
             self._close(True)
         if records_next:
             self._open(True)
+        self._clock.resume()
+        if self._kineto.is_open and self._kineto.with_device:
+            self._covered.step_begins()
 
     def stop(self, error: BaseException | None) -> None:
+        self._clock.stop(waits=not isinstance(error, KeyboardInterrupt))
         if self._kineto.can_switch():
-            self._close(not isinstance(error, KeyboardInterrupt))
+            self._close(False)
         self.abandon()
 
     def abandon(self) -> None:
         self._has_ended = True
+        if self._graphs:
+            self._graphs.remove()
         self._kineto.release()
 
     def _overdue(self, event: str) -> None:
@@ -105,7 +114,7 @@ class OperatorWindows(Probe):
                 self._collector.due_at = 0
             elif self._kineto.open(with_device, self.context.options.shapes):
                 self._collector.awaits_operators = True
-                self._covered.window_opens(between_steps)
+                self._covered.window_opened()
             else:
                 self._stop_with(_PROGRAM_PROFILES)
         except Exception as error:
@@ -114,7 +123,9 @@ class OperatorWindows(Probe):
     def _close(self, waits_for_device: bool) -> None:
         trace, collector = None, self._collector
         try:
-            trace = self._kineto.close(waits_for_device)
+            if waits_for_device:
+                self._clock.wait_for(self._clock.latest)
+            trace = self._kineto.close(detaches=self.context.steps.has_ended)
         except Exception as error:
             self._give_up(error)
         if trace and trace.has_device:

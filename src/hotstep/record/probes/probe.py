@@ -1,5 +1,6 @@
 """Something that measures beside the collector, such as memory or the device."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from hotstep.record.collector.interface import Collector
@@ -18,6 +19,7 @@ class ProbeContext(NamedTuple):
     # Modules, optimizers, torch's profilers and with --memory tensors, from before the recording.
     # It is emptied once the probes are made.
     earlier_objects: list[Any]
+    unrecorded: Callable[..., None]  # calls a function as a probe's methods are called
 
 
 class Probe:

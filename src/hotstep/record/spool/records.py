@@ -86,6 +86,7 @@ class StepFacts(NamedTuple):
     ignored_other_threads: bool = False
     misses_steps: bool = False  # other threads ran steps too, which only the tree has
     whole: Span | None = None  # of the recording, once it has stopped
+    first_steady: int = 1  # the steps before it are warm-up
 
 
 class HearsOptimizers(NamedTuple):
@@ -120,25 +121,36 @@ class DeviceStatus(NamedTuple):
     is_complete: bool  # no window is open, and nothing has gone wrong
 
 
-class CoveredSteps(NamedTuple):
-    """Successive steady steps, and when they ran, as time.time_ns()."""
+class DeviceTime(NamedTuple):
+    """When the device reached a mark. All are running totals, without hotstep's long pauses."""
 
-    first: int
-    last: int
-    start: int
+    ticks: int  # on the program's clock, since the recording began
+    device_ns: int
+    host_ns: int
+    operators: int  # that windows have seen
+
+
+class CoveredStep(NamedTuple):
+    """A steady step whose work the device finished while the window was open."""
+
+    number: int
+    start: int  # on the host, as time.time_ns()
     end: int
+    lasted_ns: int  # on the device
 
 
 class Trace(NamedTuple):
-    """What Kineto saw in one window."""
+    """What Kineto saw in one window. Times are as time.time_ns()."""
 
     path: str
-    closed_at: int  # as time.time_ns(); later calls are hotstep's own
-    is_complete: bool  # the device had finished all that was launched
+    opened_at: int
+    closed_at: int  # later calls are hotstep's own
     has_device: bool
     thread: int  # the system's number for the one that opened it
-    table: int = 0  # of steps, as in StepRow
-    steps: tuple[CoveredSteps, ...] = ()
+    numbering: tuple[int, int] = (0, 0)  # StepFacts.table and first_steady
+    steps: tuple[CoveredStep, ...] = ()
+    unfinished_since: int | None = None  # the start of a step that the next window takes up
+    pauses: tuple[tuple[int, int], ...] = ()  # in which hotstep worked
 
 
 class DeviceWindow(NamedTuple):

@@ -7,6 +7,7 @@ from hotstep.record.steps.log import StepLog
 from hotstep.record.steps.rule import End, Evidence, Rule, Step, Stretch, condensed, join, split
 
 _EARLY_STRETCHES = 256  # while there are no more, a new rule applies to the whole run
+_WARM_UP_STEPS = 64  # a graph that is captured after so many does not undo them
 
 
 class StepBook:
@@ -20,7 +21,13 @@ class StepBook:
         self._accounts_are_right = (
             True  # they were cut by this rule throughout the step in progress
         )
-        self.last_was_steady = self.last_had_gap = self.has_evaluated = False
+        self.last_was_steady = self.last_was_gap = self.has_evaluated = False
+        self.first_steady = 1
+
+    @property
+    def numbering(self) -> tuple[int, int]:
+        """It changes when steps that were taken to be steady prove not to be."""
+        return self.log.table, self.first_steady
 
     @property
     def has_trained_in_this_step(self) -> bool:
@@ -34,7 +41,7 @@ class StepBook:
         self._in_progress.append(stretch)
         if len(self._history) > _EARLY_STRETCHES:
             self._history, self._history_is_whole = condensed(self._history), False
-        is_gap = rule.is_gap(stretch)
+        is_gap = self.last_was_gap = rule.is_gap(stretch)
         self.has_evaluated |= is_gap
         # What ends just after a recorded step, like the optimizer's label, counts towards the next.
         if stretch.is_recorded and rule.end != End.MODULE:
@@ -65,6 +72,13 @@ class StepBook:
         self._history = [stretch._replace(is_recorded=False) for stretch in self._history]
         self._rewrite(split(self._history, self.rule)[0])
 
+    def warms_up(self) -> None:
+        """The steps so far, and the one in progress, only prepared for those to come."""
+        if self.log.count < _WARM_UP_STEPS:
+            self.first_steady = self.log.count + 1
+            self._accounts.forget_steps()
+            self._details = StepDetails(self._accounts)
+
     def program_ended(self) -> None:
         if (rule := self._evidence.at_the_end()) != self.rule:
             self._change_rule(rule)
@@ -72,8 +86,13 @@ class StepBook:
     def _finish(self, step: Step, is_in_accounts: bool) -> None:
         number = self.log.count
         self.log.add(step)
-        steady = number > 0 and step.is_recorded and not step.compiled and is_in_accounts
-        self.last_was_steady, self.last_had_gap = steady, any(step.gap)
+        steady = (
+            number >= self.first_steady
+            and step.is_recorded
+            and not step.compiled
+            and is_in_accounts
+        )
+        self.last_was_steady = steady
         if steady:
             self._details.offer(number, step)
         if step.is_recorded or step.is_partly_recorded:
@@ -81,6 +100,8 @@ class StepBook:
 
     def _change_rule(self, rule: Rule) -> None:
         old, self.rule = self.rule, rule
+        if rule.end > old.end:
+            self.first_steady = 1
         if self._history_is_whole or rule.end > old.end:
             before, (steps, rest) = split(self._history, old)[0], split(self._history, rule)
             moved = any(

@@ -3,8 +3,9 @@
 import threading
 import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
+from hotstep.model.notes import Topic
 from hotstep.record.classify.objects import LiveObjects
 from hotstep.record.options import Options
 from hotstep.record.spool.journal import Journal
@@ -13,15 +14,24 @@ from hotstep.record.steps import forward_passes
 from hotstep.record.steps.accounts import Part, StepAccounts
 from hotstep.record.steps.book import StepBook
 from hotstep.record.steps.clocks import NO_TIME, UPDATES, WALL, between
-from hotstep.record.steps.forward_passes import Forward, SampleCounts, count_samples
+from hotstep.record.steps.forward_passes import Forward, SampleCounts, add_samples, count_samples
 from hotstep.record.steps.rule import End, Site, Stretch
 from hotstep.record.steps.stretch import OpenStretch
 
 _LEAST_UPDATES = 2  # one alone is more often a running sum of the loss
+_REPLAYS = "Each replay of a CUDA graph is a step. The steps up to its capture are warm-up."
 
 
 def _end_after_backward(span: Span) -> End:
     return End.UPDATE if span[UPDATES] >= _LEAST_UPDATES else End.BACKWARD
+
+
+class Captured(NamedTuple):
+    """What a CUDA graph holds of a step."""
+
+    samples: SampleCounts
+    ends: list[tuple[End, int, int | None]]  # each with its optimizer and the samples given
+    trains: bool
 
 
 class _Presence:
@@ -59,6 +69,10 @@ class StepFinder:
         self._stretch, self._module_mark = OpenStretch(NO_TIME), NO_TIME
         self._module_samples: SampleCounts = {}
         self._facts: StepFacts | None = None
+        self._capture: tuple[OpenStretch, Captured] | None = None  # with the stretch that it hides
+        self.has_ended = False
+        # Hears of each, as by read_ticks, and says whether what came before it really ran.
+        self.at_boundary: Callable[[int], bool] | None = None
         self._local = threading.local()
         self._follow_this_thread()
         self.recording_begins()
@@ -71,6 +85,10 @@ class StepFinder:
     def awaits_optimizer(self) -> bool:
         """Whether what looks like steps may be the batches of an optimizer's first."""
         return self.end < End.OPTIMIZER and self._objects.has_optimizer
+
+    def read_ticks(self) -> int:
+        """The program's clock, since the recording began."""
+        return self._accounts.clocks(False)[WALL] - self._began[WALL]
 
     def recording_begins(self) -> None:
         self._began = self._accounts.clocks(True)
@@ -154,11 +172,44 @@ class StepFinder:
         if self._follows() and start[WALL] >= self._stretch.mark[WALL]:
             self._without_gradients[site] = self._without_gradients.get(site, (start,))[0], end
 
+    def capture_begins(self) -> None:
+        if self._follows() and not self._capture:
+            self._capture = self._stretch, Captured({}, [], False)
+            self._stretch = OpenStretch(self._stretch.mark)
+
+    def capture_ended(self) -> Captured:
+        if not self._follows() or not self._capture:
+            return Captured({}, [], False)
+        inside, (self._stretch, captured), self._capture = self._stretch, self._capture, None
+        self._stretch.mark, self._module_samples = inside.mark, {}
+        self.book.warms_up()
+        return captured._replace(samples=inside.samples, trains=inside.has_backward)
+
+    def graph_replayed(self, captured: Captured) -> None:
+        """It ends a step as what it holds would have. One of unknown contents is like a module."""
+        if not self._follows() or self._capture or (self._open and not captured.ends):
+            return
+        steps, self.started = self.book.log.count, True
+        add_samples(self._stretch.samples, captured.samples)
+        self._stretch.trains |= captured.trains
+        for end, optimizer, samples in captured.ends:
+            if end >= self.end:
+                self._end_stretch(end, None, optimizer, samples)
+        if captured.trains and not captured.ends:
+            self._end_stretch(End.BACKWARD, None)
+        elif self.end <= End.MODULE and not self._has_trained:
+            add_samples(self._module_samples, captured.samples)
+            self._end_module_step(self._model)
+        if self.book.log.count != steps:
+            self._journal.note(_REPLAYS, Topic.STEPS)
+
     def program_ended(self) -> None:
         """Called while the hooks are still on."""
+        self.has_ended = True
         if not self._follows():
             return self.write_facts()
         stretch, now = self._stretch, self._accounts.clocks(True)
+        self._tell_of_boundary(now)
         if stretch.has_backward and self.started and self.end < End.OPTIMIZER:
             # No batch follows the last step, so it ends with its last update.
             span = between(stretch.mark, self._accounts.clocks_after_training())
@@ -189,6 +240,7 @@ class StepFinder:
             self._ignored_other_threads,
             misses_steps,
             whole,
+            book.first_steady,
         )
         if facts != self._facts:
             self._facts = facts
@@ -197,7 +249,13 @@ class StepFinder:
     def _end_stretch(
         self, end: End, site: int | None, optimizer: int = 0, samples: int | None = None
     ) -> None:
+        if self._capture:
+            if end:
+                self._capture[1].ends.append((end, optimizer, samples))
+            return
         stretch, now = self._stretch, self._accounts.clocks(True)
+        if not self._tell_of_boundary(now):
+            return
         span = between(stretch.mark, now)
         if self._without_gradients:
             span = self._add_unrecorded_evaluation(span)
@@ -228,7 +286,11 @@ class StepFinder:
         return span
 
     def _end_module_step(self, model: int) -> None:
+        if self._capture:
+            return
         now = self._accounts.clocks(False)
+        if not self._tell_of_boundary(now):
+            return
         span, samples = between(self._module_mark, now), self._module_samples
         self._model, self._module_mark, self._module_samples = model, now, {}
         step = Stretch(span, True, samples, end=End.MODULE, given_samples=self._fixed_samples)
@@ -242,6 +304,7 @@ class StepFinder:
         self.started = True
 
     def _start_here(self, mark: Span, is_new_thread: bool = False) -> None:
+        self._tell_of_boundary(mark)
         self._stretch = OpenStretch(mark)
         self.book.drop_set_up()
         if self.end <= End.MODULE:
@@ -252,6 +315,9 @@ class StepFinder:
             self._accounts.cut(Part.NEITHER)
             self._module_mark = mark
             self._module_samples = {}
+
+    def _tell_of_boundary(self, now: Span) -> bool:
+        return not self.at_boundary or self.at_boundary(now[WALL] - self._began[WALL])
 
     def _is_idle(self) -> bool:
         """Whether the followed thread has neither ended a step nor is calling a module."""

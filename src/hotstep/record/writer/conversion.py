@@ -77,7 +77,7 @@ def to_profile(capture: Capture, coverage: Coverage) -> Profile | None:
     )
     for addition in ADDITIONS:
         profile = addition.add_to(profile, capture, tree.node_of)
-    profile = coverage.add_to(profile, capture, tree.node_of)
+    profile = coverage.add_to(profile, capture, tree.node_of, found)
     return replace(profile, sources=excerpts_for(profile, records))
 
 

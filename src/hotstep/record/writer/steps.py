@@ -72,7 +72,9 @@ class FoundSteps:
         return Steps.of(
             index=np.array([row.first for row in rows], np.float64),
             count=count,
-            warmup=np.array([row.is_warmup for row in rows], np.float64),
+            warmup=np.array(
+                [r.is_warmup or r.first < self.facts.first_steady for r in rows], float
+            ),
             samples=np.array([row.samples for row in rows], np.float64),
             wall_ns=wall,
             slowest_ns=np.where(count == 1, wall, slowest),
@@ -84,6 +86,16 @@ class FoundSteps:
             overhead_ns=np.rint(overhead * scale),
             **dict(zip(PHASE_COLUMNS, phases.T, strict=True)),
         )
+
+    @property
+    def ns_a_tick(self) -> float:
+        return self._scale
+
+    def edges(self) -> Measures:
+        """Of each row: when its gap began, when it began and when it ended, as in DeviceTime."""
+        end = self.facts.lead[WALL] + np.cumsum(self._gaps[:, WALL] + self._spans[:, WALL])
+        start = end - self._spans[:, WALL]
+        return np.array([np.append(start[:1], end[:-1]), start, end])
 
     def total_samples(self, only_recorded: bool = False) -> int | None:
         """A step in which no samples were found may have had some, so then there is no total."""

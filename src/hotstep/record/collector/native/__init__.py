@@ -30,6 +30,7 @@ _TORCH_NAMES = (
     torch_names.PROFILER_STEP,
     torch_names.ANY_PROFILER_STEP,
     f" {' '.join(torch_names.UPDATE_OPERATORS)} ",
+    torch_names.RUN_BACKWARD,
 )
 
 
@@ -46,7 +47,7 @@ class NativeCore(Core, Protocol):
         shortest_call: int,
         with_inputs: bool,
         phase_rule: bytes,
-        names: tuple[str, str, str],
+        names: tuple[str, str, str, str],
         /,
     ) -> None: ...
 

@@ -24,18 +24,18 @@ PyObject* as_bytes(std::string_view bytes) { return PyBytes_FromStringAndSize(by
 
 PyObject* open_recording(PyObject* arguments) {
   PyObject* listener;
-  const char *path, *phases, *step_label, *any_step_label, *update_operators;
+  const char *path, *phases, *step_label, *any_step_label, *update_operators, *run_backward;
   Py_ssize_t phases_size;
   long long finest_call;
   int with_inputs;
-  if (!PyArg_ParseTuple(arguments, "OyLpy#(sss)", &listener, &path, &finest_call, &with_inputs, &phases,
-                        &phases_size, &step_label, &any_step_label, &update_operators))
+  if (!PyArg_ParseTuple(arguments, "OyLpy#(ssss)", &listener, &path, &finest_call, &with_inputs, &phases,
+                        &phases_size, &step_label, &any_step_label, &update_operators, &run_backward))
     return nullptr;
   if (g_recording) throw std::runtime_error("a recording is already open");
   if (phases_size != sizeof(PhaseRule)) throw std::invalid_argument("the rule for phases has the wrong size");
   auto* opened = new Recording(path, std::max<Ticks>(1, finest_call));
   std::memcpy(&opened->phases, phases, sizeof(PhaseRule));
-  opened->names = {step_label, any_step_label, update_operators};
+  opened->names = {step_label, any_step_label, update_operators, run_backward};
   opened->listener = Py_NewRef(listener);
   opened->with_inputs = with_inputs;
   g_recording_number += 1;

@@ -8,7 +8,9 @@
 #include <ATen/record_function.h>
 
 #include <atomic>
+#include <cstring>
 #include <mutex>
+#include <string_view>
 #include <vector>
 
 #include "bridge.h"
@@ -20,7 +22,8 @@ struct Placed {
 };
 
 inline const CoreHalf* core = nullptr;
-inline std::atomic<bool> is_open{false}, call_is_pending{false};
+inline std::atomic<bool> is_open{false}, call_is_pending{false}, has_posted_receive{false};
+inline char receive_operator[64];  // how its name starts
 inline std::atomic<int64_t> operators{0}, unfinished{0};
 inline int64_t limit = 0;
 inline at::CallbackHandle callback = 0;
@@ -48,6 +51,7 @@ inline std::unique_ptr<at::ObserverContext> on_start(const at::RecordFunction& f
   constexpr int64_t kOperatorsBetweenRequests = 256;
   unfinished++;
   if (!is_open) return nullptr;
+  if (std::string_view(function.name()).starts_with(receive_operator)) has_posted_receive = true;
   int64_t beyond = ++operators - limit;
   if (beyond >= 0 && beyond % kOperatorsBetweenRequests == 0) schedule_callback();
   if (int64_t node = core->node_of(&function); node >= 0) {
@@ -60,10 +64,13 @@ inline std::unique_ptr<at::ObserverContext> on_start(const at::RecordFunction& f
 inline void on_end(const at::RecordFunction&, at::ObserverContext*) { unfinished--; }
 
 // Like Kineto's, the callback belongs to this thread, and autograd hands it on to its own.
-inline PyObject* open(PyObject*, PyObject* most_operators) {
+inline PyObject* open(PyObject*, PyObject* arguments) {
   [[maybe_unused]] static int forgets_after_fork = pthread_atfork(nullptr, nullptr, [] { is_open = false; });
-  limit = PyLong_AsLongLong(most_operators);
-  if (PyErr_Occurred()) return nullptr;
+  long long most_operators;
+  const char* receive;
+  if (!PyArg_ParseTuple(arguments, "Ls", &most_operators, &receive)) return nullptr;
+  limit = most_operators;
+  std::strncpy(receive_operator, receive, sizeof receive_operator - 1);
   // The scopes that probes/device/kineto.py asks Kineto for.
   auto observer = at::RecordFunctionCallback(on_start, on_end).needsIds(true).scopes(
       {at::RecordScope::FUNCTION, at::RecordScope::BACKWARD_FUNCTION, at::RecordScope::TORCHSCRIPT_FUNCTION});
@@ -87,6 +94,8 @@ inline PyObject* close(PyObject*, PyObject*) {
 
 inline PyObject* count(PyObject*, PyObject*) { return PyLong_FromLongLong(operators); }
 
+inline PyObject* ask_about_receives(PyObject*, PyObject*) { return PyBool_FromLong(has_posted_receive); }
+
 inline PyObject* count_unfinished(PyObject*, PyObject*) { return PyLong_FromLongLong(unfinished); }
 
 inline PyObject* set_callback(PyObject*, PyObject* function) {
@@ -100,9 +109,10 @@ inline PyObject* call_back_soon(PyObject*, PyObject*) {
 }
 
 inline PyMethodDef methods[] = {
-    {"open_window", open, METH_O, nullptr},
+    {"open_window", open, METH_VARARGS, nullptr},
     {"close_window", close, METH_NOARGS, nullptr},
     {"operators_in_window", count, METH_NOARGS, nullptr},
+    {"has_posted_receive", ask_about_receives, METH_NOARGS, nullptr},
     {"unfinished_operators", count_unfinished, METH_NOARGS, nullptr},
     {"set_callback", set_callback, METH_O, nullptr},
     {"call_back_soon", call_back_soon, METH_NOARGS, nullptr},

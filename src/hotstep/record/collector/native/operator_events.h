@@ -62,7 +62,7 @@ inline Node* origin_of(ThreadState& thread, const Operator& backward) {
   return node;
 }
 
-[[gnu::noinline]] inline Node* unusual_operator(ThreadState& thread, const Operator& op) {
+[[gnu::noinline]] inline Node* unusual_operator(ThreadState& thread, const Operator& op, Node* waiting) {
   Recording& recording = thread.recording;
   Site site = thread.site();
   Node *parent = thread.top->node, **guess = thread.top->guess;
@@ -72,6 +72,7 @@ inline Node* origin_of(ThreadState& thread, const Operator& backward) {
   Kind kind = op.scope == Scope::kBackward ? Kind::kBackward : Kind::kOperator;
   Node* origin = kind == Kind::kBackward ? origin_of(thread, op) : nullptr;
   if (origin) site = site.with(origin->id);
+  if (waiting) site = site.with((parent = waiting)->id);
   // Shapes that never repeat must not use up the nodes.
   const char* inputs = kind == Kind::kOperator ? op.inputs : nullptr;
   ByName key{op.name, kind};
@@ -109,7 +110,10 @@ inline void operator_starts(const Operator& op) {
     if (op.scope == Scope::kOperator && !op.inputs && !(thread.top->flags & kIsScript)) [[likely]] {
       node = named_callee(thread, Kind::kOperator, op.name);
     } else {
-      node = unusual_operator(thread, op);
+      bool is_task = op.scope == Scope::kBackward && thread.top == thread.bottom;
+      Node* waiting = is_task ? thread.recording.engine.caller.load() : nullptr;
+      if (waiting) thread.helps = true, flags |= kIsHelping;
+      node = unusual_operator(thread, op, waiting);
       if (op.scope == Scope::kScript) {
         flags |= kIsScript | kMayMakeGraph;
         if (!thread.origins.thread) thread.origins.restart(op.thread, g_torch->next_sequence());

@@ -39,7 +39,7 @@ inline Node* named_callee(ThreadState& thread, Kind kind, const char* name) {
   for (Entry* entry = thread.top; entry->depth; entry--) {
     if (continues && entry->flags & kInDeepest) break;
     entry->flags |= kInDeepest;
-    if (entry->frame) symbols[entry->depth - 1] = entry->own->symbol_id;
+    if (entry->frame && entry->own) symbols[entry->depth - 1] = entry->own->symbol_id;
   }
   recording.status.deepest_size = thread.top->depth;
 }
@@ -123,6 +123,7 @@ inline bool give_up_hook(ThreadState& thread);
   switch (node->role) {
     case Role::kPlain:
     case Role::kUpdate:
+    case Role::kEngine:
       break;
     case Role::kSequenceForward:
       if (live && std::exchange(thread.wants_batch_size, false))
@@ -183,7 +184,10 @@ inline bool give_up_hook(ThreadState& thread);
       break;
     case Role::kHidden:
       return thread.hide(frame);
-    case Role::kGateway:
+    case Role::kGateway:  // what it calls belongs to the line that called it
+      push_unseen(thread, frame, 0);
+      thread.top->frame = thread.top[-1].frame;
+      return;
     case Role::kEntrance:
       return push_unseen(thread, frame, 0);
   }
@@ -300,7 +304,7 @@ inline void compiler_returned(ThreadState& thread, const Entry ended) {
 // A generator that contextlib drives yields to the body of a `with`, which its labels are to cover.
 inline bool yields_to_with_block(const ThreadState& thread) {
   for (const Entry* caller = thread.top - 1; caller > thread.bottom; caller--) {
-    if (!caller->frame) continue;
+    if (!caller->frame || !caller->own) continue;
     const std::string& name = caller->own->symbol->name;
     return caller->own->symbol->author == Author::kLibrary && name.ends_with("enter__") &&
            name.find("GeneratorContextManager") != name.npos;
@@ -339,6 +343,8 @@ inline void builtin_starts(ThreadState& thread, PyThreadState* python, PyObject*
   Node* node = thread.callee(ByAddress{definition, Kind::kBuiltin}, thread.site(), [&] {
     return ThreadState::Description{builtin_symbol(thread, callable, definition)};
   });
+  if (node->role == Role::kEngine && !thread.helps) [[unlikely]]
+    thread.recording.engine.enter(node);
   thread.push_function(node, definition, 0);
 }
 

@@ -23,6 +23,16 @@ struct PhaseRule {
 struct TorchNames {
   std::string step_label, any_step_label;
   std::string update_operators;  // each between spaces
+  std::string run_backward;
+};
+
+// On a device, backward runs on autograd's threads while its caller waits. Their nodes go below
+// the waiting call, and their time comes off it, so that the tree is the same as on a CPU.
+struct Engine {
+  std::atomic<Node*> caller{nullptr};
+  std::atomic<Ticks> helped{0}, overhead{0};
+
+  void enter(Node* node) { helped = overhead = 0, caller = node; }
 };
 
 struct KnownModule {
@@ -37,6 +47,7 @@ struct Recording {
   StepAccounts steps;
   PhaseRule phases;
   TorchNames names;
+  Engine engine;
   Relaxed<Ticks> cost[static_cast<int>(Kind::kCount)];  // of recording one call
   bool with_inputs = false;
 

@@ -30,10 +30,10 @@ struct KeptStep {
 class StepAccounts {
  public:
   const Ticks finest_call;
-  Relaxed<Ticks> shortest_call;  // that this step's timeline still has room for
+  Relaxed<Ticks> shortest_logged;  // for the timeline, or to tell which call a launch came from
 
   StepAccounts(Journal& journal, Arena& nodes, Ticks finest)
-      : finest_call(finest), shortest_call(finest), journal_(journal), nodes_(nodes) {}
+      : finest_call(finest), shortest_logged(finest), journal_(journal), nodes_(nodes), shortest_call(finest) {}
 
   [[gnu::noinline]] void touch(Node& node) {
     node.touched.store(true, std::memory_order_relaxed);
@@ -48,7 +48,7 @@ class StepAccounts {
     if (paused == followed_ && followed_calls_.size() < kFollowedLimit)
       followed_calls_.push_back({call.node, call.start + *paused, call.duration});
     while (calls_.size() >= kTimelineLimit) {  // a full timeline keeps its longer calls
-      shortest_call = 2 * shortest_call;
+      set_shortest(2 * shortest_call);
       std::erase_if(calls_, [&](Call logged) { return logged.duration < shortest_call; });
     }
     if (call.duration >= shortest_call) calls_.push_back({call, paused, stretch_});
@@ -58,6 +58,7 @@ class StepAccounts {
   std::vector<Call> follow(const Relaxed<Ticks>* paused) {
     std::lock_guard lock(calls_mutex_);
     followed_ = paused;
+    set_shortest(shortest_call);
     return std::exchange(followed_calls_, {});
   }
 
@@ -82,7 +83,7 @@ class StepAccounts {
     });
     std::lock_guard lock(calls_mutex_);
     if (part != Part::kStep) std::erase_if(calls_, [&](LoggedCall call) { return call.stretch == stretch_; });
-    if (calls_.empty()) shortest_call = finest_call;
+    if (calls_.empty()) set_shortest(finest_call);
     stretch_++;
   }
 
@@ -118,7 +119,7 @@ class StepAccounts {
     journal_.status().steady_steps += steady;
     std::lock_guard lock(calls_mutex_);
     calls_.clear();
-    shortest_call = finest_call;
+    set_shortest(finest_call);
   }
 
   void forget_steps() {
@@ -138,6 +139,11 @@ class StepAccounts {
     uint64_t stretch;
   };
 
+  void set_shortest(Ticks shortest) {
+    shortest_call = shortest;
+    shortest_logged = followed_ ? finest_call / 5 : shortest;
+  }
+
   static constexpr size_t kTimelineLimit = 8192, kFollowedLimit = 1 << 20;
   Journal& journal_;
   Arena& nodes_;
@@ -149,6 +155,7 @@ class StepAccounts {
 
   // Guarded by `calls_mutex_`.
   std::mutex calls_mutex_;
+  Ticks shortest_call;  // that this step's timeline still has room for
   uint64_t stretch_ = 0;
   std::vector<LoggedCall> calls_;
   const Relaxed<Ticks>* followed_ = nullptr;

@@ -67,7 +67,8 @@ inline Symbol* builtin_symbol(ThreadState& thread, PyObject* callable, PyMethodD
     return found->second;
   std::string name = builtin_name(callable, definition);
   if (recording.functions.size() >= kSymbolLimit) return recording.named(Kind::kBuiltin, name);
-  Symbol* symbol = recording.add_symbol({.kind = Kind::kBuiltin, .address = definition, .name = name});
+  Role role = name.find(recording.names.run_backward) != name.npos ? Role::kEngine : Role::kPlain;
+  Symbol* symbol = recording.add_symbol({.kind = Kind::kBuiltin, .role = role, .address = definition, .name = name});
   return recording.functions[definition] = symbol;
 }
 

@@ -30,6 +30,8 @@ enum Flag : uint32_t {
   kHasLabels = 1 << 14,
   kIsTraining = 1 << 15,   // a backward pass or an update by hand, where a last step can end
 
+  kIsHelping = 1 << 21,    // a backward node that another thread is waiting for
+
   // What the listener hears when it returns.
   kNotifyModule = 1 << 16,
   kNotifyOptimizerStep = 1 << 17,
@@ -108,6 +110,7 @@ struct ThreadState : ThreadPosition {
   Node* last_origin = nullptr;
   bool knows_frames = false;  // its Python frames are on the stack
   bool wants_batch_size = false;
+  bool helps = false;  // it is one of autograd's
   Ticks hidden_since = 0;
   // kOtherPhase's clocks when an autograd graph was begun that no backward pass has run yet.
   Ticks other_before_graph = -1, overhead_before_graph = 0;
@@ -134,14 +137,14 @@ struct ThreadState : ThreadPosition {
 
   // Gives the time since the last event to the node that was running.
   void add_time(Ticks until) {
-    Ticks elapsed = until - timed_until;
+    Ticks elapsed = until - timed_until, helped = 0;
     Node& node = *top->node;
     if (static_cast<uint64_t>(elapsed) > long_interval) [[unlikely]] {
       if (elapsed < 0) return;  // counters of two cores can differ by a few cycles
-      note_long_interval(node, elapsed);
+      helped = note_long_interval(node, elapsed);
     }
     timed_until = until;
-    node.self += elapsed;
+    node.self += elapsed - helped;
     clocks.spent[node.phase] += elapsed;
     touch(node);
   }
@@ -188,13 +191,13 @@ struct ThreadState : ThreadPosition {
       if (own->running && --*own->running == 0) own->cumulative += timed_until - entry.started;
       log_if_long(*own, entry.started);
     }
-    if (entry.flags & (kHasLabels | kIsHidden | kIsTraining)) [[unlikely]]
+    if (entry.flags & (kHasLabels | kIsHidden | kIsTraining | kIsHelping)) [[unlikely]]
       finish_pop(entry);
   }
 
   void log_if_long(const Node& node, Ticks started) {
     Ticks duration = timed_until - started;
-    if (duration >= recording.steps.shortest_call) [[unlikely]]
+    if (duration >= recording.steps.shortest_logged) [[unlikely]]
       recording.steps.log_call({node.id, started, duration}, &paused);
   }
 
@@ -266,10 +269,14 @@ struct ThreadState : ThreadPosition {
   void finish_pop(Entry& entry);
 
  private:
-  [[gnu::noinline]] void note_long_interval(Node& node, Ticks elapsed) {
+  // Returns how much of it other threads have timed.
+  [[gnu::noinline]] Ticks note_long_interval(Node& node, Ticks elapsed) {
     Pause pause(*this);
     if (node.kind == Kind::kImport) clocks.imports += elapsed;
     if (int64_t faults = take_page_faults()) recording.nodes.steps(node.id).new_faults += faults;
+    if (&node != recording.engine.caller) return 0;
+    clocks.overhead[node.phase] += recording.engine.overhead.exchange(0);
+    return std::min(elapsed, recording.engine.helped.exchange(0));
   }
 
   // The stack is in the journal, so that it shows where a dead program was.

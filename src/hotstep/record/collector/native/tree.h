@@ -25,7 +25,8 @@ enum class Role : uint8_t {
   kPlain, kMethod, kModuleCall, kSetUp, kModuleInit, kSequenceForward, kData, kBackward,
   kOptimizerStep, kOptimizerInit, kImport, kTorchImport, kCompile, kCompilerVisit, kHidden, kGateway,
   kEntrance, kOtherProfiler,
-  kUpdate  // an operator that can update a parameter in place
+  kUpdate,  // an operator that can update a parameter in place
+  kEngine   // the built-in that waits while autograd's own threads run backward
 };
 enum class Author : uint8_t { kLibrary, kPackage, kUser };
 

@@ -4,9 +4,12 @@ import os
 import sys
 import weakref
 from collections.abc import Callable
+from typing import Any
 
 SWITCH = "HOTSTEP_DEVICE"
 _DRIVERS = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")
+# Before this release, CUPTI can hang or crash when it attaches to a process that has a graph.
+_GRAPHS_ARE_SAFE_FROM = (12, 6)
 
 
 def exists() -> bool:
@@ -30,21 +33,45 @@ def on_first_use(method: Callable[[], None]) -> None:
     reference = weakref.WeakMethod(method)
 
     def call() -> None:
-        if alive := reference():
-            alive()
+        if living := reference():
+            living()
 
     sys.modules["torch"].cuda._lazy_call(call)
 
 
 def is_capturing() -> bool:
-    """Waiting for the device while a CUDA graph is being captured would spoil the graph."""
-    return is_in_use() and bool(sys.modules["torch"].cuda.is_current_stream_capturing())
+    """Recording or asking after an event while a CUDA graph is captured would spoil the graph."""
+    try:
+        return is_in_use() and bool(sys.modules["torch"].cuda.is_current_stream_capturing())
+    except RuntimeError:  # after a device-side assert, every call raises
+        return False
 
 
-def finish_work() -> None:
-    """Waits only for devices that the program uses: waiting for another would take its memory."""
+def has_failed() -> bool:
+    try:
+        if (device := working_device()) is not None:
+            record_event(device)
+    except RuntimeError:
+        return True
+    return False
+
+
+def traces_graphs_safely() -> bool:
+    version = sys.modules["torch"].version.cuda
+    return not version or tuple(map(int, version.split(".")[:2])) >= _GRAPHS_ARE_SAFE_FROM
+
+
+def working_device() -> int | None:
+    """One that the program uses: an event on another would take that device's memory."""
     torch = sys.modules["torch"]
-    if torch.cuda.is_initialized():
-        for device in range(torch.cuda.device_count()):
-            if torch._C._cuda_hasPrimaryContext(device):
-                torch.cuda.synchronize(device)
+    if torch._C._cuda_hasPrimaryContext(current := torch.cuda.current_device()):
+        return int(current)
+    return next(filter(torch._C._cuda_hasPrimaryContext, range(torch.cuda.device_count())), None)
+
+
+def record_event(device: int) -> Any:
+    """On the calling thread's stream."""
+    cuda = sys.modules["torch"].cuda
+    event = cuda.Event(enable_timing=True)
+    event.record(cuda.current_stream(device))
+    return event

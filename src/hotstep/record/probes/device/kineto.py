@@ -14,7 +14,7 @@ from typing import Any
 from hotstep.model import torch_names
 from hotstep.record.classify.objects import attributes, is_subclass
 from hotstep.record.patches import Target, intercept
-from hotstep.record.probes.device import accelerator
+from hotstep.record.probes.device import accelerator, cupti
 from hotstep.record.probes.probe import ProbeContext
 from hotstep.record.spool.records import Trace
 from hotstep.record.unpatched import time
@@ -38,6 +38,7 @@ class Kineto:
         self.is_open = self.with_device = False
         self.program_profiles = self._program_is_profiling(context.earlier_objects)
         self._left_state = self._left_callback = False
+        self._opened_at = 0
         self._process, self._thread = os.getpid(), threading.get_ident()
         self._lock = threading.RLock()
         self._patches = [intercept(target, self._program_starts) for target in _STARTS]
@@ -70,26 +71,24 @@ class Kineto:
             scope = self._torch._C._profiler.RecordScope
             scopes = {scope.FUNCTION, scope.BACKWARD_FUNCTION, scope.TORCHSCRIPT_FUNCTION}
             settings = self._settings(with_device, with_shapes)
+            cupti.finish_detaching()
             with _quietly():
                 self._torch.autograd._prepare_profiler(*settings)
             self._torch.autograd._enable_profiler(*settings, scopes)
-            self.is_open, self.with_device = True, with_device
+            self.is_open, self.with_device, self._opened_at = True, with_device, time.time_ns()
             _open.add(self)
             return True
 
-    def close(self, waits_for_device: bool) -> Trace | None:
+    def close(self, detaches: bool) -> Trace | None:
         """Saves the trace, which alone has RecordFunction's handles, for the writer."""
         with self._lock:
             if not self.is_open:
                 return None
             self.is_open, closed_at = False, time.time_ns()
-            try:
-                if waits_for_device and self.with_device:
-                    accelerator.finish_work()
-            finally:
+            with cupti.ending_trace(detaches) if self.with_device else contextlib.nullcontext():
                 result = self._torch.autograd._disable_profiler()
         result.save(path := self._context.files.next_trace())
-        return Trace(path, closed_at, waits_for_device, self.with_device, threading.get_native_id())
+        return Trace(path, self._opened_at, closed_at, self.with_device, threading.get_native_id())
 
     def release(self) -> None:
         """Drops an open window, and leaves torch as it was found."""
@@ -101,6 +100,7 @@ class Kineto:
             self._torch.autograd._disable_profiler()
         self._stop_from_elsewhere()
         self.tidy_up()
+        cupti.finish_detaching()
 
     def notice_fork(self) -> None:
         """A child cannot stop the device's side, but it must not go on feeding Kineto."""
@@ -129,6 +129,7 @@ class Kineto:
     def _program_starts(self, original: Any, *arguments: object, **keywords: object) -> Any:
         self.program_profiles = True
         self._make_way()
+        cupti.finish_detaching()
         self._stop_from_elsewhere()
         self.tidy_up()
         return original(*arguments, **keywords)
@@ -189,6 +190,7 @@ def _without_standard_error() -> Iterator[None]:
 
 
 def _forget_in_child() -> None:
+    cupti.forget()
     for kineto in list(_open):
         kineto.notice_fork()
 

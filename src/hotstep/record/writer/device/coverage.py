@@ -1,24 +1,44 @@
 """Keeps track of which steps device time covers, for either collector."""
 
-from dataclasses import replace
-from typing import NamedTuple
+from collections import deque
+from dataclasses import dataclass, field, replace
 
-from hotstep.model.nodes import Indices
+import numpy as np
+
+from hotstep.model.nodes import NONE, Indices
 from hotstep.model.notes import Note, Topic
 from hotstep.model.profile import Profile
-from hotstep.record.spool.records import CoveredSteps, DeviceStatus, DeviceWindow, StepFacts, Trace
+from hotstep.record.spool.records import DeviceStatus, DeviceWindow
 from hotstep.record.writer.capture import Capture, NodeMap
 from hotstep.record.writer.device import placing
-from hotstep.record.writer.device.tally import Tally, finished_until
+from hotstep.record.writer.device.growth import Growth
+from hotstep.record.writer.device.step_times import Exposure, with_device_times
+from hotstep.record.writer.device.tally import Entry, PlacedWindow, Tally
 from hotstep.record.writer.device.window import Window, read_window
+from hotstep.record.writer.steps import FoundSteps
 
 _RUNS_LISTED = 8
+_SAMPLED_STEPS = 32
+_NO_KERNELS = (
+    "Kineto reported no kernels, so device time is not known. Either none ran, or it lacks "
+    "permission, or another tool such as Nsight holds the device's counters."
+)
 
 
-class _Steady(NamedTuple):
-    tally: Tally | None = None
-    steps: int = 0
-    listed: tuple[tuple[int, int], ...] = ()  # the first few runs
+@dataclass
+class _Steady:
+    numbering: tuple[int, int] = (0, 0)
+    total: Tally = field(default_factory=Tally)
+    busy_ns: dict[int, int] = field(default_factory=dict)  # by step
+    starved_steps: int = 0
+    latest: deque[Tally] = field(default_factory=lambda: deque(maxlen=_SAMPLED_STEPS))
+    timeline: tuple[int, int, list[Entry]] | None = None  # a step, its length and its entries
+
+    def add(self, number: int, tally: Tally) -> None:
+        self.total.add(tally)
+        self.busy_ns[number] = tally.device.busy_ns if tally.device else 0
+        self.starved_steps += tally.starved
+        self.latest.append(tally)
 
 
 class Coverage:
@@ -28,83 +48,116 @@ class Coverage:
     """
 
     def __init__(self) -> None:
-        self._has_gaps = False
         self._all: Tally | None = None
-        self._steady, self._table = _Steady(), 0
+        self._steady = _Steady()
+        self._unfinished: dict[int, Tally] = {}  # of a step that spans windows, by when it began
 
     def add_native(self, saved: DeviceWindow) -> None:
         if window := read_window(saved.trace):
-            self.add(saved.trace, window, placing.in_tree(window, saved))
+            long_calls = placing.LongCalls.of(window, saved)
+            self.add(window, placing.in_tree(window, saved, long_calls), long_calls)
 
-    def add(self, trace: Trace, window: Window, placed: Indices) -> None:
+    def add(
+        self, window: Window, placed: Indices, long_calls: placing.LongCalls = placing.NO_CALLS
+    ) -> None:
         """`placed` has the collector's node for each of the window's calls."""
+        trace = window.trace
         if not trace.has_device:
             return
-        if trace.table != self._table:
-            self._steady, self._table = _Steady(), trace.table
-        if not self._has_gaps:
-            everything = [window.start < window.closed_at]
-            self._all = (self._all or Tally()).plus(window, placed, everything)
-        self._has_gaps |= not window.is_complete
-        until = finished_until(window)
-        if runs := _joined([mark for mark in trace.steps if mark.end <= until]):
-            tally, steps, listed = self._steady
-            parts = [(window.start >= run.start) & (window.start < run.end) for run in runs]
-            more = [CoveredSteps(*pair, 0, 0) for pair in listed] + runs
-            self._steady = _Steady(
-                (tally or Tally()).plus(window, placed, parts),
-                steps + sum(run.last - run.first + 1 for run in runs),
-                tuple((run.first, run.last) for run in _joined(more)[:_RUNS_LISTED]),
-            )
+        if trace.numbering != self._steady.numbering:
+            self._steady = _Steady(trace.numbering)
+        seen, steady, base = PlacedWindow(window, placed, long_calls), self._steady, window.base_ns
+        earlier, self._unfinished = self._unfinished, {}
 
-    def add_to(self, profile: Profile, capture: Capture, node_of: NodeMap) -> Profile:
-        status, facts = capture.records.last(DeviceStatus), capture.records.last(StepFacts)
-        steady = self._steady if facts and facts.table == self._table else _Steady()
-        if status is None or not (steady.steps or status.is_complete):
+        def tally(start: int, end: int, lasted_ns: int | None = None) -> Tally:
+            whole = earlier.get(start, Tally())
+            whole.add(seen.tally(max(start, trace.opened_at) - base, end - base, lasted_ns))
+            return whole
+
+        for step in trace.steps:
+            steady.add(step.number, tally(step.start, step.end, step.lasted_ns))
+        if trace.unfinished_since is not None:
+            self._unfinished[trace.unfinished_since] = tally(
+                trace.unfinished_since, trace.closed_at
+            )
+        if trace.steps and steady.timeline is None:
+            last = trace.steps[-1]
+            entries = seen.timeline(last.start - base, last.end - base)
+            steady.timeline = last.number, last.lasted_ns, entries
+        if not steady.busy_ns:
+            self._all = self._all or Tally()
+            self._all.add(tally(trace.opened_at, trace.closed_at))
+
+    def add_to(
+        self, profile: Profile, capture: Capture, node_of: NodeMap, found: FoundSteps
+    ) -> Profile:
+        status, facts = capture.records.last(DeviceStatus), found.facts
+        is_current = (facts.table, facts.first_steady) == self._steady.numbering
+        steady = self._steady if is_current else _Steady()
+        profile = with_device_times(profile, capture, found, _exposure(steady))
+        if status is None or not (steady.busy_ns or status.is_complete):
             return profile
-        run, notes, has_gaps = profile.run, [], self._has_gaps or status.has_gaps
-        if steady.tally:
-            tally: Tally | None = steady.tally
-            run = replace(run, device_steps=steady.steps)
-            notes.append(_steps_note(steady, run.recorded_steps or steady.steps))
-        elif has_gaps and run.steps:
-            note = "Device time is not known, because no window held a whole step."
-            return replace(profile, notes=[*profile.notes, Note(note, Topic.DEVICE)])
-        elif (tally := self._all) and has_gaps:
-            notes.append("Device time covers only the first part of the run, which has no steps.")
+        run, tally = profile.run, steady.total if steady.busy_ns else self._all
+        if steady.busy_ns:
+            run = replace(run, device_steps=len(steady.busy_ns))
+            note = _steps_note(list(steady.busy_ns), run.recorded_steps or len(steady.busy_ns))
+        elif run.steady_steps or (status.has_gaps and run.steps):
+            return _noted(profile, "Device time is not known, because no window held a whole step.")
+        elif status.has_gaps:
+            note = "Device time covers only the first part of the run, which has no steps."
         else:
-            notes.append("Device time covers all that was recorded.")
+            note = "Device time covers all that was recorded."
         if tally is None:
             return profile
         if tally.device is None:
-            note = (
-                "Kineto reported no kernels, so device time is not known. Either none ran, or "
-                "it lacks permission, or another tool such as Nsight holds the device's counters."
-            )
-            return replace(profile, notes=[*profile.notes, Note(note, Topic.DEVICE)])
-        if (share := tally.unplaced_share()) >= 0.0005:
-            notes.append(f"{share:.1%} of device time was launched from unrecorded code.")
-        profile = tally.add_to(profile, node_of, is_steady=steady.tally is not None)
-        return replace(
-            profile, run=run, notes=[*profile.notes, *(Note(n, Topic.DEVICE) for n in notes)]
-        )
+            return _noted(profile, _NO_KERNELS)
+        idle_ns = _idle_ns(profile, steady, tally.device.idle_ns)
+        growth = Growth(profile, node_of, is_steady=bool(steady.busy_ns))
+        growth.add(tally, idle_ns / max(tally.total("device_idle_ns"), 1))
+        if steady.timeline:
+            growth.add_timeline(*steady.timeline)
+        device = replace(tally.device, idle_ns=idle_ns)
+        profile = replace(growth.profile(list(steady.latest)), run=run, device=device)
+        return _noted(profile, note, *_on_unplaced(tally))
 
 
-def _joined(runs: list[CoveredSteps]) -> list[CoveredSteps]:
-    joined: list[CoveredSteps] = []
-    for run in runs:
-        if joined and joined[-1].last + 1 == run.first:
-            joined[-1] = joined[-1]._replace(last=run.last, end=run.end)
-        else:
-            joined.append(run)
-    return joined
+def _exposure(steady: _Steady) -> Exposure:
+    total, steps = steady.total, len(steady.busy_ns)
+    if steps and total.device is None:
+        return Exposure(1, 1, {})
+    among_operators = total.exposed_operators / max(total.operators, 1)
+    return Exposure(among_operators, steady.starved_steps / max(steps, 1), steady.busy_ns)
 
 
-def _steps_note(steady: _Steady, recorded: int) -> str:
-    names = [f"{a:,} to {b:,}" if b > a else f"{a:,}" for a, b in steady.listed]
-    if unlisted := steady.steps - sum(last - first + 1 for first, last in steady.listed):
+def _idle_ns(profile: Profile, steady: _Steady, measured_ns: int) -> int:
+    """What is left of the covered steps, whose times are without hotstep's and Kineto's cost."""
+    steps = profile.steps
+    rows = np.isin(steps.index, list(steady.busy_ns)) & (steps.count == 1) & (steps.wall_ns >= 0)
+    if not steady.busy_ns or rows.sum() < len(steady.busy_ns) or not measured_ns:
+        return measured_ns
+    return max(round(steps.wall_ns[rows].sum()) - sum(steady.busy_ns.values()), 0)
+
+
+def _on_unplaced(tally: Tally) -> list[str]:
+    unplaced = sum(
+        ns for ((node, _), name), ns in tally.sums.items() if name == "device_ns" and node == NONE
+    )
+    if (share := unplaced / max(tally.total("device_ns"), 1)) < 0.0005:
+        return []
+    return [f"{share:.1%} of device time has no launch, or one from unrecorded code."]
+
+
+def _steps_note(numbers: list[int], recorded: int) -> str:
+    runs = np.split(np.array(numbers), np.flatnonzero(np.diff(numbers) != 1) + 1)
+    listed = runs[:_RUNS_LISTED]
+    names = [f"{run[0]:,} to {run[-1]:,}" if len(run) > 1 else f"{run[0]:,}" for run in listed]
+    if unlisted := len(numbers) - sum(map(len, listed)):
         names.append(f"and {unlisted:,} more")
     return (
-        f"Device time, and calls into the device's runtime, cover {steady.steps:,} of the "
+        f"Device time, and calls into the device's runtime, cover {len(numbers):,} of the "
         f"{recorded:,} recorded steps: {', '.join(names)}."
     )
+
+
+def _noted(profile: Profile, *notes: str) -> Profile:
+    return replace(profile, notes=[*profile.notes, *(Note(note, Topic.DEVICE) for note in notes)])

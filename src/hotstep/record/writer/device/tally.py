@@ -1,159 +1,186 @@
-"""Sums what windows saw of the device, and hangs the sums on a profile's tree."""
+"""Sums what a window saw of the device in one stretch of the host's time."""
 
+from collections import Counter
 from dataclasses import astuple, dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from hotstep.formats.trace.device import join_launches, timeline
-from hotstep.formats.trace.events import Events
-from hotstep.model.builder import derive_cumulative
-from hotstep.model.frames import Frame, Kind, Phase
-from hotstep.model.invariants import check
-from hotstep.model.nodes import KEY_COLUMNS, MEASURE_COLUMNS, NONE, Indices, Mask, Nodes
-from hotstep.model.profile import Profile
+from hotstep.formats.trace.device import join_launches
+from hotstep.formats.trace.occupancy import divide_time, summarise
+from hotstep.formats.trace.spans import Spans
+from hotstep.formats.trace.times import Times
+from hotstep.model.frames import OPERATOR_KINDS, Frame, Kind
+from hotstep.model.nodes import NONE, Indices
 from hotstep.model.run import Device
+from hotstep.model.torch_names import WAITING_RUNTIME_CALLS
+from hotstep.record.writer.device.placing import LongCalls
 from hotstep.record.writer.device.window import Window
 
-UNPLACED = "(launched from unrecorded code)"
-
 # The collector's node, then the frames below it: a call of the runtime, and what that launched.
-_Path = tuple[int, tuple[Frame, ...]]
+Path = tuple[int, tuple[Frame, ...]]
+Entry = tuple[Path, int, int]  # a call or an activity, with its start and duration
+
+_TIMELINE_ENTRIES = 4096  # of the host, and as many of the device
 
 
-@dataclass(frozen=True)
+@dataclass
 class Tally:
-    """Never changed, so a snapshot can read one while the next is made."""
-
-    sums: dict[_Path, tuple[int, int]] = field(default_factory=dict)  # calls and nanoseconds
+    # By path, and by the column of Nodes that it goes to.
+    sums: Counter[tuple[Path, str]] = field(default_factory=Counter)
     device: Device | None = None
+    # What hotstep costs the host delays a step only where the device then runs out of work.
+    operators: int = 0
+    exposed_operators: int = 0
+    starved: bool = False
 
-    def plus(self, window: Window, placed: Indices, parts: list[Mask]) -> "Tally":
-        """`placed` has each call's node. A part is the calls of one unbroken stretch of time."""
-        events, calls = window.events, window.calls
-        launches = join_launches(events, calls)
-        sums, device = dict(self.sums), self.device
-        duration = calls.end - calls.start
-        own = duration - np.bincount(calls.parent[1:], duration[1:], len(calls))
-        for part in parts:
-            runtime = np.flatnonzero(part & (calls.kind == Kind.RUNTIME))
-            _add(sums, calls.frames, [placed[runtime], calls.frame[runtime]], own[runtime])
-            # What has no launch was started before the window opened.
-            counts = (launches.launch != NONE) & part[launches.launch]
-            launch, activity = launches.launch[counts], launches.activity[counts]
-            keys = [placed[launch], calls.frame[launch], events.frame[activity]]
-            _add(sums, calls.frames, keys, events.end[activity] - events.start[activity])
-            if more := timeline(_only(events, activity)):
-                device = Device(
-                    *map(sum, zip(astuple(device or Device(0, 0, 0)), astuple(more), strict=True))
-                )
-        return Tally(sums, device)
+    def add(self, other: "Tally") -> None:
+        self.sums.update(other.sums)
+        if self.device and other.device:
+            self.device = Device(
+                *map(sum, zip(astuple(self.device), astuple(other.device), strict=True))
+            )
+        self.device = self.device or other.device
+        self.operators += other.operators
+        self.exposed_operators += other.exposed_operators
+        self.starved |= other.starved
 
-    def unplaced_share(self) -> float:
-        on_device = [(node, ns) for (node, below), (_, ns) in self.sums.items() if len(below) > 1]
-        unplaced = sum(ns for node, ns in on_device if node == NONE)
-        return unplaced / max(1, sum(ns for _, ns in on_device))
-
-    def add_to(self, profile: Profile, node_of: NDArray[Any], is_steady: bool) -> Profile:
-        """A runtime call's time is taken from its caller's own, so the host's totals stay."""
-        growth = _Growth(profile)
-        for (node, below), (calls, ns) in self.sums.items():
-            holder = int(node_of[node]) if 0 <= node < len(node_of) else NONE
-            leaf = holder if holder != NONE else growth.child(0, Frame(Kind.GROUP, UNPLACED))
-            for frame in below:
-                leaf = growth.child(leaf, frame)
-            growth.measure(leaf, calls=calls, steady_calls=calls * is_steady)
-            if len(below) > 1:
-                growth.measure(leaf, device_ns=ns)
-            elif holder != NONE:
-                growth.move("self_ns", ns, holder, leaf)
-                growth.move("steady_self_ns", ns * is_steady, holder, leaf)
-        return replace(growth.profile(), device=self.device)
+    def total(self, column: str) -> int:
+        return sum(amount for (_, name), amount in self.sums.items() if name == column)
 
 
-def _add(
-    sums: dict[_Path, tuple[int, int]], frames: list[Frame], keys: list[Any], ns: NDArray[Any]
-) -> None:
-    distinct, row = np.unique(np.array(keys, np.int64).T, axis=0, return_inverse=True)
-    counts, times = np.bincount(row.ravel()), np.bincount(row.ravel(), np.maximum(ns, 0))
-    for (node, *below), count, time in zip(distinct.tolist(), counts, times, strict=True):
-        path = node, tuple(frames[frame] for frame in below)
-        calls, earlier = sums.get(path, (0, 0))
-        sums[path] = calls + int(count), earlier + int(time)
+class PlacedWindow:
+    """`placed` has the collector's node for each call. Times are on the window's clock."""
 
-
-def _only(events: Events, chosen: Indices) -> Events:
-    columns = vars(events).items()
-    kept = {name: v[chosen] for name, v in columns if isinstance(v, np.ndarray) and name != "kind"}
-    return replace(events, **kept)  # type: ignore[arg-type]
-
-
-class _Growth:
-    """Further leaves for a finished profile."""
-
-    def __init__(self, profile: Profile) -> None:
-        self._profile = profile
-        self._frames = {frame: index for index, frame in enumerate(profile.frames)}
-        self._columns = {name: column.tolist() for name, column in profile.nodes.columns()}
-        self._columns["device_ns"] = [0.0] * len(profile.nodes)
-        self._children: dict[tuple[int, Frame], int] = {}
-        self._kinds: list[int] = profile.kind.tolist()
-        self._blank: dict[str, float] = dict.fromkeys(KEY_COLUMNS, NONE) | {"folded": 0}
-        for name in MEASURE_COLUMNS:
-            self._blank[name] = np.nan if np.isnan(self._columns[name]).all() else 0.0
-
-    def child(self, parent: int, frame: Frame) -> int:
-        columns = self._columns
-        if (parent, frame) not in self._children:
-            self._children[parent, frame] = len(self._kinds)
-            row = self._blank | {
-                "parent": parent,
-                "frame": self._frames.setdefault(frame, len(self._frames)),
-                # Which of a function's own lines made the call is not known.
-                "line": 0 if self._kinds[parent] == Kind.PYTHON else columns["line"][parent],
-                "phase": columns["phase"][parent] if parent else Phase.OTHER,
-            }
-            self._kinds.append(frame.kind)
-            for name, value in row.items():
-                columns[name].append(value)
-        return self._children[parent, frame]
-
-    def measure(self, node: int, **amounts: int) -> None:
-        for name, amount in amounts.items():
-            self._columns[name][node] += amount
-
-    def move(self, name: str, amount: int, source: int, target: int) -> None:
-        moved = min(amount, self._columns[name][source])
-        self.measure(source, **{name: -moved})
-        self.measure(target, **{name: moved})
-
-    def profile(self) -> Profile:
-        old, size = self._profile, len(self._profile.nodes)
-        columns: dict[str, Any] = {
-            name: np.array(values, np.int32 if name in KEY_COLUMNS else np.float64)
-            for name, values in self._columns.items()
-        }
-        derived = derive_cumulative(Nodes(**columns))
-        columns["device_cumulative_ns"] = derived.pop("device_cumulative_ns")
-        for name, values in derived.items():
-            columns[name][size:] = values[size:]
-        added = (0, len(self._kinds) - size)
-        samples = old.step_samples
-        grown = replace(
-            old,
-            frames=list(self._frames),
-            nodes=Nodes(**columns),
-            step_samples=np.pad(samples, ((0, 0), added)) if len(samples) else samples,
-            timelines=[replace(t, self_ns=np.pad(t.self_ns, added)) for t in old.timelines],
+    def __init__(self, window: Window, placed: Indices, long_calls: LongCalls) -> None:
+        self._window, self._calls, self._long_calls = window, window.calls, long_calls
+        launches, pauses = join_launches(window.events, window.calls), window.pauses
+        # A launch that was not logged came before hotstep's own calls, if those were the next.
+        launched_at = launches.launched_at.copy()
+        paused = pauses.holds(launched_at)
+        launched_at[paused] = (
+            pauses.start[np.searchsorted(pauses.end, launched_at[paused], "right")] - 1
         )
-        check(grown)
-        return grown
+        self._launches = replace(launches, launched_at=launched_at)
+        calls, has_launch = window.calls, launches.launch != NONE
+        is_runtime = calls.kind == Kind.RUNTIME
+        self._of_calls = np.array([placed, np.where(is_runtime, calls.frame, NONE), placed * 0 - 1])
+        self._of_activities = np.where(has_launch, self._of_calls[:, launches.launch], NONE)
+        self._of_activities[2] = window.events.frame[launches.activity]
+        on_own_thread = calls.thread[window.on_thread(window.trace.thread)]
+        self._thread = int(on_own_thread[0]) if len(on_own_thread) else NONE
 
+    def tally(self, start: int, end: int, lasted_ns: int | None = None) -> Tally:
+        """Of what was launched from `start` to `end`, which took the device `lasted_ns`."""
+        calls, tally = self._calls, Tally()
+        host = Spans(np.array([start]), np.array([end])) - self._window.pauses
+        runtime = np.flatnonzero(host.holds(calls.start) & (calls.kind == Kind.RUNTIME))
+        self._add(tally, self._of_calls[:, runtime], calls=1, self_ns=self._own_ns[runtime])
+        chosen = (self._launches.launched_at >= start) & (self._launches.launched_at < end)
+        first, last = self._launches.caught_up(np.array([start, end]))
+        if lasted_ns is not None:  # it may have been busy with what was launched before the window
+            first = max(
+                first, min(last - lasted_ns, self._launches.start[chosen].min(initial=last))
+            )
+        time = Spans(np.array([first]), np.array([last]))
+        # A kernel on another stream can outlast the step that launched it.
+        launches = self._launches.among(chosen)
+        busy = Spans.union(launches.start, launches.end)
+        time = (time - self._window.pauses) | busy
+        occupancy = divide_time(calls, launches, time, self._thread)
+        self._add(
+            tally,
+            self._of_activities[:, chosen],
+            calls=1,
+            device_ns=launches.end - launches.start,
+            device_busy_ns=occupancy.busy_ns,
+        )
+        in_call = np.flatnonzero((occupancy.idle_ns > 0) & (calls.event != NONE))
+        self._add(tally, self._of_calls[:, in_call], device_idle_ns=occupancy.idle_ns[in_call])
+        node, idle_ns = self._long_calls.divide(occupancy.outside_calls)
+        self._add(tally, np.array([node, node * 0 - 1, node * 0 - 1]), device_idle_ns=idle_ns)
+        operators = calls.start[host.holds(calls.start) & calls.is_kind(*OPERATOR_KINDS)]
+        tally.device = summarise(launches, time) if len(launches) else None
+        tally.operators, tally.exposed_operators = len(operators), self._exposed(operators)
+        tally.starved = bool(host.holds(self._starved_at).any())
+        return tally
 
-def finished_until(window: Window) -> int:
-    """What was launched before this time has run. A stream works in the order of its launches."""
-    if window.is_complete:
-        return window.closed_at
-    launch = join_launches(window.events, window.calls).launch
-    return int(window.start[launch[launch != NONE]].max(initial=0))
+    def timeline(self, start: int, end: int) -> list[Entry]:
+        """The longest calls and activities of a step, timed from its start."""
+        calls, launches, long_calls = self._calls, self._launches, self._long_calls
+        # The collector has timed the operators of the window's own thread, if it gave any calls.
+        timed = (
+            (calls.thread == self._thread)
+            & (calls.kind != Kind.RUNTIME)
+            & bool(len(long_calls.node))
+        )
+        shown = (calls.event != NONE) & ~timed
+        nothing = np.full(len(long_calls.node), NONE)
+        on_host = np.hstack([self._of_calls[:, shown], [long_calls.node, nothing, nothing]])
+        began = np.append(calls.start[shown], long_calls.start)
+        entries: list[Entry] = []
+        for keys, asked, first, last in (
+            (on_host, began, began, np.append(calls.end[shown], long_calls.end)),
+            (self._of_activities, launches.launched_at, launches.start, launches.end),
+        ):
+            inside = np.flatnonzero(
+                (asked >= start) & (asked < end) & ~self._window.pauses.holds(asked)
+            )
+            longest = inside[np.argsort(first[inside] - last[inside])[:_TIMELINE_ENTRIES]]
+            entries += [
+                (
+                    self._path(keys[:, i].tolist()),
+                    max(int(first[i] - start), 0),
+                    int(last[i] - first[i]),
+                )
+                for i in longest
+            ]
+        return entries
+
+    def _exposed(self, times: Times) -> int:
+        """After how many of these the device runs dry before the host next waits for it."""
+        never = np.iinfo(np.int64).max
+        starves, waits = (
+            np.append(moments, never)[np.searchsorted(moments, times)]
+            for moments in (self._starved_at, self._waited_at)
+        )
+        return int((starves < waits).sum())
+
+    @cached_property
+    def _starved_at(self) -> Times:
+        """The launches that found the device with nothing to do."""
+        launched_at = np.sort(self._launches.launched_at)
+        # Before its first activity, it may have had work from before the window.
+        launched_at = launched_at[launched_at >= self._launches.start.min(initial=2**62)]
+        return np.asarray(launched_at[self._launches.caught_up(launched_at) == launched_at])
+
+    @cached_property
+    def _waited_at(self) -> Times:
+        """The calls that did not return until the device had done earlier work."""
+        calls = self._calls
+        waits = calls.where(
+            lambda f: f.kind == Kind.RUNTIME and any(w in f.name for w in WAITING_RUNTIME_CALLS)
+        )
+        start, end = calls.start[waits], calls.end[waits]
+        done = self._launches.caught_up(start)
+        return np.sort(start[(start < done) & (done <= end)])
+
+    @cached_property
+    def _own_ns(self) -> Times:
+        calls = self._calls
+        duration = calls.end - calls.start
+        inner = np.bincount(calls.parent[1:], duration[1:], len(calls))
+        return np.asarray(duration - inner.astype(np.int64))
+
+    def _add(self, tally: Tally, keys: NDArray[Any], **columns: Any) -> None:
+        distinct, row = np.unique(keys.T, axis=0, return_inverse=True)
+        paths, row = [self._path(key) for key in distinct.tolist()], row.ravel()
+        for name, amounts in columns.items():
+            sums = np.bincount(row, np.broadcast_to(amounts, row.shape), len(paths))
+            tally.sums.update({(p, name): int(n) for p, n in zip(paths, sums, strict=True)})
+
+    def _path(self, key: list[int]) -> Path:
+        node, *below = key
+        return node, tuple(self._calls.frames[frame] for frame in below if frame != NONE)

@@ -13,6 +13,7 @@ from hotstep.formats.source import Source
 from hotstep.formats.trace.calls import Calls
 from hotstep.formats.trace.events import Events, among, read_events_if_any
 from hotstep.formats.trace.nesting import nest
+from hotstep.formats.trace.spans import Spans
 from hotstep.formats.trace.times import Times
 from hotstep.model.frames import OPERATOR_KINDS
 from hotstep.model.nodes import NONE, Mask
@@ -24,8 +25,17 @@ _BASE_TIME = re.compile(rb'"baseTimeNanoseconds"\s*:\s*(\d+)')
 @dataclass(frozen=True, eq=False)
 class Window:
     events: Events
-    closed_at: int  # as time.time_ns(); later calls are hotstep's own
-    is_complete: bool  # the device had finished all that was launched
+    trace: Trace
+
+    @cached_property
+    def base_ns(self) -> int:
+        """When the window's clock began, as time.time_ns()."""
+        return _base_time(self.events)
+
+    @cached_property
+    def pauses(self) -> Spans:
+        start, end = np.array(self.trace.pauses, np.int64).reshape(-1, 2).T - self.base_ns
+        return Spans.union(start, end)
 
     @cached_property
     def calls(self) -> Calls:
@@ -34,11 +44,11 @@ class Window:
     @cached_property
     def start(self) -> Times:
         """Of each call, as time.time_ns()."""
-        return self.calls.start + _base_time(self.events)
+        return self.calls.start + self.base_ns
 
     @cached_property
     def end(self) -> Times:
-        return self.calls.end + _base_time(self.events)
+        return self.calls.end + self.base_ns
 
     def on_thread(self, native_id: int) -> Mask:
         threads = np.array([thread.id == str(native_id) for thread in self.events.threads])
@@ -57,7 +67,7 @@ def read_window(trace: Trace) -> Window | None:
     # Older releases give an operator that is still running no handle and no duration.
     is_blank = (events.end == events.start) & (events.record_function_id == NONE)
     events.end[is_blank & among(events.kind, OPERATOR_KINDS)] = closed_at - _base_time(events)
-    return Window(events, closed_at, trace.is_complete)
+    return Window(events, trace)
 
 
 def _base_time(events: Events) -> int:

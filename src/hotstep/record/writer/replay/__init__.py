@@ -11,7 +11,7 @@ from hotstep.model import torch_names
 from hotstep.model.frames import OPERATOR_KINDS, Kind
 from hotstep.model.nodes import Indices
 from hotstep.record.spool.journal import Records
-from hotstep.record.spool.records import EventWindow, Symbol, Trace
+from hotstep.record.spool.records import EventWindow, Symbol
 from hotstep.record.writer.capture import Capture
 from hotstep.record.writer.device.window import Window, read_window
 from hotstep.record.writer.replay.step_accounts import StepAccounts
@@ -40,11 +40,12 @@ class Replay:
         self.tree = Tree()
         self._accounts = StepAccounts(self.tree)
         self._autograd: list[ThreadState] = []
+        self._helping: tuple[ThreadState | None, int] = None, 0  # one of those, and until when
         self._makers: dict[int, int] = {}  # for a forward pass in an earlier window
         self._records: dict[int, bytes] = {}
         self._windows = self._now = 0
 
-    def play(self, saved: EventWindow) -> tuple[Trace, Window, Indices] | None:
+    def play(self, saved: EventWindow) -> tuple[Window, Indices] | None:
         """If Kineto saw anything, returns that, with the node of each of its calls or -1."""
         if saved.number != self._windows:
             return None  # the earlier ones died with the writer
@@ -70,7 +71,7 @@ class Replay:
             actions[action](*arguments)
         for sequence in list(islice(self._makers, max(0, len(self._makers) - _MAKERS_KEPT))):
             del self._makers[sequence]
-        return (saved.trace, window, np.array(placed, np.int32)) if saved.trace and window else None
+        return (window, np.array(placed, np.int32)) if window else None
 
     def capture(self) -> Capture | None:
         if not self._windows:
@@ -102,7 +103,7 @@ class Replay:
         self.thread.deepest = []
 
     def _start(self, call: _Call, behind: int, placed: list[int]) -> None:
-        thread = call.thread
+        thread = self._thread_of(call, behind)
         behind *= thread is self.thread
         thread.end_operators(call.start, behind)
         top = thread.stack[-1]
@@ -116,14 +117,27 @@ class Replay:
         thread.add_time(call.start - behind)
         detail = -1
         if call.kind == Kind.BACKWARD:
-            detail = thread.last_origin = self._origin_of(call, placed)
+            detail = call.thread.last_origin = self._origin_of(call, placed)
         elif call.shapes is not None:
             detail = self.tree.inputs_of(call.shapes)
         node = thread.operator(call.symbol, call.kind, detail, call.end)
         node.graph_nodes += call.made_node
         placed[call.number] = node.id
-        if call.records and thread is self.thread:
+        if call.records and call.thread is self.thread:
             self._makers[call.sequence] = node.id
+
+    def _thread_of(self, call: _Call, behind: int) -> ThreadState:
+        """What autograd's thread runs goes inside the call that waits for it, as on a CPU."""
+        helper, until = self._helping
+        if call.thread is helper and call.start < until:
+            return self.thread
+        if call.kind == Kind.BACKWARD and call.thread is not self.thread:
+            self.thread.end_operators(call.start, behind)
+            waiting = self.tree.symbols[self.thread.stack[-1].node.symbol]
+            if waiting.kind == Kind.BUILTIN and torch_names.RUN_BACKWARD in waiting.name:
+                self._helping = call.thread, call.end
+                return self.thread
+        return call.thread
 
     def _origin_of(self, call: _Call, placed: list[int]) -> int:
         # AccumulateGrad has no number. It runs as soon as its gradient is complete.
