@@ -10,6 +10,7 @@ from hotstep.errors import HotstepError
 from hotstep.render import FORMATS, render
 from hotstep.tuning import result
 from hotstep.tuning.changes.change import LOWER_PRECISION, Change, Option, Plan
+from hotstep.tuning.evidence import Evidence
 from hotstep.tuning.launcher import Program
 from hotstep.tuning.runner import Outcome
 from hotstep.tuning.search import Attempt, Search
@@ -189,6 +190,17 @@ def test_an_interrupt_gives_what_was_proved(after):
     kept = [name for name, verdict in table.verdicts.items() if verdict == "kept"]
     assert table.beside["speedup"] == pytest.approx(product(a=2, b=1.3)(kept, 0))
     assert ("a" in kept) == (after > 2)
+
+
+def test_findings_that_need_a_person_are_listed(monkeypatch):
+    words = {"file": None, "line": None, "message": "", "advice": ""}
+    findings = [{"kind": kind, **words} for kind in ("padding", "page-faults", "memory-layout")]
+    monkeypatch.setattr(Trials, "gather_evidence", lambda _: Evidence(Facts(), {}, findings))
+    misfit = Change("channels-last", print, lambda _: "it does not apply")
+    table = tune(Machine(product(allocator=2)), change("allocator", promise=0), misfit)
+    assert table.verdicts["allocator"] == "kept"
+    assert [row["kind"] for row in table.beside["findings"]] == ["padding", "memory-layout"]
+    assert "padding" in render(table)
 
 
 def test_a_result_comes_back_from_its_json(tmp_path):

@@ -89,7 +89,7 @@ def test_planted_changes(project, no_profile, monkeypatch):
     assert out == "__main__ ['-x', 'a b'] 6.0 False\n"
 
 
-def test_the_profile_is_contained_too_and_gives_the_findings(project, capsys):
+def test_the_profile_is_contained_too(project, capsys):
     (project / "train.py").write_text(
         "import torch\nmodel = torch.nn.Linear(1, 1)\n"
         "optimizer = torch.optim.SGD(model.parameters())\n"
@@ -108,7 +108,7 @@ def test_the_profile_is_contained_too_and_gives_the_findings(project, capsys):
     assert data == json.loads((project / "result.json").read_text())
     assert data["run"]["steps"] >= 3 and (project / "ckpt.pt").read_text() == "precious"
     assert {row["verdict"] for row in data["rows"]} == {"not-tried"} and data["speedup"] == 1
-    assert not any(finding["kind"] in CHANGES_FOR for finding in data["findings"])
+    assert "mirror" not in out
 
 
 def test_a_launcher_is_replaced_only_by_name(project, no_profile):

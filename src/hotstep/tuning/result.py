@@ -13,7 +13,7 @@ from hotstep.model.tunable import CHANGES_FOR
 from hotstep.model.units import counted, duration, size
 from hotstep.tuning import numerics, speed
 from hotstep.tuning.changes.change import CLASSES, IDENTICAL, LOWER_PRECISION, ROUNDING
-from hotstep.tuning.search import CLEAR, KEPT, NOT_TRIED, VERDICTS, Attempt, Search
+from hotstep.tuning.search import CLEAR, FAILED, KEPT, NOT_TRIED, VERDICTS, Attempt, Search
 from hotstep.tuning.trial.orders import Report
 from hotstep.tuning.trials import BASELINE, Trials
 from hotstep.views.findings.finding import kind_for_people
@@ -54,6 +54,7 @@ def build(search: Search, trials: Trials, script: str, output: str, notes: list[
         (d for run in repeats for d in numerics.deviations(trials.first, run)), default=None
     )
     findings = evidence.findings if evidence else []
+    beyond = {a.change.name for a in search.attempts if not a.applies or a.verdict == FAILED}
     beside = {
         "speedup": proof.speedup.ratio if proof else 1.0,
         "low": proof.speedup.low if proof else 1.0,
@@ -73,7 +74,9 @@ def build(search: Search, trials: Trials, script: str, output: str, notes: list[
         "tuned_peak_bytes": _peak(after),
         "trials": trials.count,
         "seconds": round(trials.spent, 1),
-        "findings": [row for row in findings if row["kind"] not in CHANGES_FOR],
+        "findings": [
+            row for row in findings if beyond.issuperset(CHANGES_FOR.get(row["kind"], ()))
+        ],
     }
     notes = [*notes, *_notes(search, trials, beside)]
     run = evidence.run if evidence and evidence.run else {"versions": trials.first.versions}

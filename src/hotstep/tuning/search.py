@@ -43,6 +43,7 @@ class Attempt:
     change: Change
     verdict: str = NOT_TRIED
     reason: str = ""
+    applies: bool = True
     promise: float = 0
     choices: list[Choice] = field(default_factory=list)  # still worth trying, the best first
     choice: Choice | None = None  # that the verdict is of
@@ -108,7 +109,7 @@ class Search:
         change, order = attempt.change, self.attempts.index(attempt)
         plan = change.plan(evidence)
         if isinstance(plan, str):
-            attempt.reason = plan
+            attempt.reason, attempt.applies = plan, False
             return False
         if change.numerics != IDENTICAL and not any(s.values for s in self._trials.first.steps):
             attempt.reason = "no loss or output was seen, so its results could not be checked"
