@@ -49,7 +49,7 @@ def in_words(known: Row, run: Run, ranks: int) -> str | None:
     listed = [
         f"{name} {duration(ns)}".replace(" ", "\xa0")
         for name, ns in times.items()
-        if ns >= least_ns
+        if ns >= least_ns or name == "steps"
     ]
     said = [f"The run: {', '.join(listed)}."] if len(listed) > 1 else []
     if run.overhead_ns:

@@ -51,7 +51,7 @@ _NEGLIGIBLE = 0.002
 _SHARE = Column("percent", "percent", "share")
 
 
-def tables(attribution: Attribution, views: list[str], brief: bool = False) -> list[Table]:
+def tables(attribution: Attribution, views: list[str]) -> list[Table]:
     """Of those among `views`. The last are the first to give way on a screen."""
     slowest = _Slowest(Loop(attribution))
     wanted = ["modules", "lines", "ops", "kernels", "functions"]
