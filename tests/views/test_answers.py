@@ -187,6 +187,19 @@ def test_time_between_steps_has_its_amount_and_its_lines_on_the_first_screen():
     assert beside["accounting"]["between_steps_ns"] == 80 * MS
 
 
+def test_the_parts_of_the_run_add_up_with_the_overhead_put_back():
+    parts = Accounting(0, 10 * MS, 60 * MS, 80 * MS, 0)
+    profile = tree(
+        f"act a.py:1 calls=3 between_calls=2 overhead={3 * MS}",
+        **three_steps(20, between_ns=[0, 40 * MS, 40 * MS], overhead_ns=np.full((3, 5), MS)),
+        accounting=parts,
+        overhead_ns=18 * MS,
+    )
+    beside = view(profile, "summary", raw=True).beside
+    assert list(beside["accounting"].values()) == [0, 11 * MS, 75 * MS, 82 * MS, 0]
+    assert beside["loop_ns"] == 66 * MS
+
+
 def test_a_source_without_accounting_gives_the_parts_that_it_shows():
     assert view(gpt(2), "summary").beside["accounting"] == {
         "imports_ns": 2000 * MS,

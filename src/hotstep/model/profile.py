@@ -74,6 +74,19 @@ class Profile:
         steady_overhead = np.rint(overhead_a_call * nodes.steady_calls)
         between_overhead = np.rint(overhead_a_call * nodes.between_calls)
         step_overhead = steps.overhead_ns.sum(axis=1)
+        # Gaps keep no overhead of their own, so the tree's is shared out by their lengths.
+        ranks, gaps = max(len(self.ranks), 1), np.nan_to_num(steps.between_ns)
+        gaps = gaps * ((steps.warmup == 0) & ~np.isnan(steps.forward_ns))
+        gap_overhead = np.rint(gaps / max(gaps.sum(), 1) * np.nansum(between_overhead) / ranks)
+        if parts := self.run.accounting:
+            in_steps, in_gaps = round(np.nansum(step_overhead)), round(gap_overhead.sum())
+            elsewhere = max((self.run.overhead_ns or 0) // ranks - in_steps - in_gaps, 0)
+            parts = replace(
+                parts,
+                setup_ns=parts.setup_ns + elsewhere,
+                steps_ns=parts.steps_ns + in_steps,
+                between_steps_ns=parts.between_steps_ns + in_gaps,
+            )
         samples = self.step_samples
         if len(samples) and self.run.steady_steps:
             samples = (samples + steady_overhead / self.run.steady_steps).astype(np.float32)
@@ -90,6 +103,7 @@ class Profile:
             steps=replace(
                 steps,
                 wall_ns=steps.wall_ns + step_overhead,
+                between_ns=steps.between_ns + gap_overhead,
                 slowest_ns=steps.slowest_ns + np.rint(step_overhead / steps.count),
                 overhead_ns=np.zeros_like(steps.overhead_ns),
                 **{
@@ -98,7 +112,7 @@ class Profile:
                 },
             ),
             step_samples=samples,
-            run=replace(self.run, overhead_ns=0),
+            run=replace(self.run, overhead_ns=0, accounting=parts),
             notes=[*self.notes, "Times are as measured, with hotstep's overhead in them."],
         )
 

@@ -114,7 +114,7 @@ class _Slowest:
             NOT_FORWARD: not_forward(attribution, lines, self_ns),
             DEVICE: lines.sum(self._device_ns),
         }
-        heading = "Lines within steps" if self.gaps_matter else "Lines"
+        heading = "Within steps" if self.gaps_matter else "Lines"
         table = self._table("lines", Column("place", "path", heading), lines, measures)
         table.rows = [with_passes_apart(row) for row in table.rows]
         return self._with_source(table)

@@ -8,7 +8,7 @@ from hotstep.model.table import Row, Table
 
 SCREEN_LINES, _WIDTH = 44, 80
 _MOST_LISTED, _MOST_EXPLAINED = 6, 3
-_FEWEST_TABLES, _FEWEST_ROWS, _MOST_ROWS = 2, 2, 5
+_FEWEST_TABLES, _FEWEST_ROWS, _MOST_ROWS = 2, 3, 5
 _AROUND_A_TABLE = 2  # its heading, and the empty line before it
 
 
@@ -23,7 +23,7 @@ def fit(table: Table, findings: Table, tables: list[Table], *, all_findings: boo
         findings = _cut_short(findings, room - least * min(len(tables), _FEWEST_TABLES))
     room -= _findings_height(findings)
     tables = tables[: max(room // least, _FEWEST_TABLES)]
-    rows = max(min(room // max(len(tables), 1) - _AROUND_A_TABLE, _MOST_ROWS), _FEWEST_ROWS)
+    rows = max(min(room // max(len(tables), 1) - _AROUND_A_TABLE, _MOST_ROWS), 2)
     return replace(findings, sections=[*others, *(replace(t, rows=t.rows[:rows]) for t in tables)])
 
 

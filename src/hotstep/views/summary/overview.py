@@ -134,12 +134,15 @@ def _phases(loop: Loop, steps: Pace) -> str | None:
 
 
 def _preempted(loop: Loop) -> str | None:
-    lost_ns = loop.mean_of(loop.attribution.profile.steps.preempted_ns) or 0
-    if not lost_ns >= LEAST_SHARE * loop.wall_ns > 0:
+    steps = loop.attribution.profile.steps
+    lost_ns, cpu_ns = loop.mean_of(steps.preempted_ns) or 0, loop.mean_of(steps.cpu_ns) or 0
+    # Both are as measured, and the step's time is without hotstep's own work.
+    share = lost_ns / max(lost_ns + cpu_ns, loop.wall_ns, 1)
+    if share < LEAST_SHARE:
         return None
     return (
-        f"{duration(lost_ns)} a step ({min(lost_ns / loop.wall_ns, 1):.0%}) is lost to other"
-        " processes, and inflates every time here: run on a quieter machine, or with fewer threads."
+        f"{duration(share * loop.wall_ns)} a step ({share:.0%}) is lost to other processes, and"
+        " inflates every time here: run on a quieter machine, or with fewer threads."
     )
 
 
