@@ -74,11 +74,11 @@ def _wanted(
     wanted = []
     for attempt, name in zip(attempts, known, strict=True):
         if name in skip:
-            attempt.reason = "--skip names it"
+            attempt.reason = "it is named by --skip"
         elif only and name not in only:
-            attempt.reason = "--only does not name it"
+            attempt.reason = "it is not named by --only"
         elif exact and attempt.change.numerics == LOWER_PRECISION:
-            attempt.reason = "--exact leaves lower precision out"
+            attempt.reason = "it lowers the precision, which --exact leaves out"
         else:
             attempt.reason = "the search ended before its turn"
             wanted.append(attempt)
