@@ -113,7 +113,7 @@ def test_a_generator_that_another_thread_finishes_closes_its_label(spend, collec
         thread = threading.Thread(target=list, args=[running])
         thread.start()
         thread.join()
-        spend(1000 if collector == "native" else 0)  # the fallback sees one thread
+        spend(1000)
 
     assert totals(record(program, collector=collector)) == {"moved": (1, 7)}
 

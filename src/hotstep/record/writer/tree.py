@@ -100,7 +100,9 @@ class CapturedTree:
     def _wanted(self) -> Mask:
         """Without the nodes that never ran."""
         raw = self._raw
-        ran = (raw["calls"] > 0) | ((raw["self"] > 0) & (self._kind != Kind.THREAD))
+        ran = (raw["calls"] + raw["cumulative"] > 0) | (
+            (raw["self"] > 0) & (self._kind != Kind.THREAD)
+        )
         is_backward = (self._kind == Kind.BACKWARD) & (raw["detail"] >= 0)
         ran[raw["detail"][is_backward & ran]] = True
         ran[self._runner[ran]] = True

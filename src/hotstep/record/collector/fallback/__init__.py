@@ -28,6 +28,7 @@ from hotstep.record.steps.clocks import at_one_moment
 from hotstep.record.unpatched import posix, time
 
 LONGEST_WINDOW_NS = 500_000_000
+_ROOM_NEEDED = 30  # frames, before the hook goes on after it has met the recursion limit
 _OPTIMIZED = 0x1  # the flag of a function's code, which a module's body lacks
 _YIELDS = ("YIELD_VALUE", "RESUME")  # from Python 3.13, the frame has moved on
 _RETURNS = ("RETURN_VALUE", "RETURN_CONST", *_YIELDS)
@@ -41,6 +42,11 @@ _NO_LINES = (
 )
 
 
+def _descend(frames: int) -> None:
+    if frames:
+        _descend(frames - 1)
+
+
 class FallbackCollector:
     name = "torch"
 
@@ -52,8 +58,7 @@ class FallbackCollector:
         self.due_at = 0
         self.overdue: Callable[[str], object] = lambda _event: self.end_window(None)
         self._knows_frames = self._is_interrupted = self._is_at_work = self._is_over = False
-        self._too_deep: FrameType | None = None  # the hook has no room until this returns
-        self._was_too_deep = False
+        self._is_too_deep = self._was_too_deep = False
         self._borrower: tuple[Any, object] | None = None
         self._collections: list[int] = []
         self._process, self._windows = posix.getpid(), 0
@@ -64,14 +69,13 @@ class FallbackCollector:
         self._listener, self._files = listener, files
         files.path("")  # a temporary folder that cannot be written is better known now
         self.calls = self.core.calls = CallStack(listener, self._log)
-        self._on_collection = garbage.callback_for(
-            self._collections, self._log.ticks, self._take_back_hooks
-        )
+        self._set_hook = sys.setprofile
+        rescue = functools.partial(self._set_hook, self._on_first_event_after_loss)
+        self._on_collection = garbage.callback_for(self._collections, self._log.ticks, rescue)
         self._thread_name, self._opened_at = threading.current_thread().name, self._read_clocks()
         self.due_at = self._log.ticks() + LONGEST_WINDOW_NS
         # A built-in's return is reported to whatever hook is there by then, so one that the
         # program installs would first hear of a call that it never saw begin.
-        self._set_hook = sys.setprofile
         self._patch = Patch(Target.SET_PROFILE, functools.partial)
         return {}
 
@@ -98,6 +102,8 @@ class FallbackCollector:
         if not self.core.is_own_thread and posix.getpid() == self._process:
             return
         has_hook = sys.getprofile() == self._on_event
+        if sys.getprofile() == self._on_first_event_after_loss:
+            self._set_hook(None)
         if was_on and not self.on:
             if self._was_too_deep or not (has_hook or self._is_interrupted):
                 self._journal.note(_LOST_HOOK)
@@ -149,10 +155,12 @@ class FallbackCollector:
         return at_one_moment(self._log.ticks, time.time_ns)  # the second is Kineto's
 
     def _on_event(self, frame: FrameType, event: str, argument: Any) -> None:
-        if self._too_deep:
-            if event == "return" and frame is self._too_deep:
-                self._too_deep = None
-            return
+        if self._is_too_deep:
+            try:
+                _descend(_ROOM_NEEDED)
+            except RecursionError:
+                return
+            self._is_too_deep = False
         top = self.calls.stack[-1]
         if top.is_opaque:
             if event == "return":
@@ -176,8 +184,7 @@ class FallbackCollector:
             if self.calls.wants_hook:
                 self._lend_hook()
         except RecursionError:
-            self._knows_frames, self._was_too_deep = False, True
-            self._too_deep = frame.f_back if event == "return" else frame
+            self._knows_frames, self._is_too_deep, self._was_too_deep = False, True, True
         except BaseException as error:
             if not self._listener.handles_error(error):
                 self._is_interrupted = True  # Python drops a hook that raises
@@ -230,6 +237,12 @@ class FallbackCollector:
                 self.calls.collection_ran(max(start, log.resumed_at), -moment)
         times.clear()
 
+    def _on_first_event_after_loss(self, frame: FrameType, event: str, argument: Any) -> None:
+        self._set_hook(None)
+        self._take_back_hooks()
+        if sys.getprofile():
+            self._on_event(frame, event, argument)
+
     def _on_new_frame(self, _frame: FrameType, _event: str, _argument: object) -> None:
         """Python sends no line without this."""
         if sys.getprofile() is None:
@@ -260,6 +273,7 @@ class FallbackCollector:
         self._journal.note(_LOST_HOOK)
         self._leave_stack(True)
         self._set_hook(None)
+        gc.callbacks.remove(self._on_collection)
 
     def _hook_is_lent(self) -> bool:
         if self._borrower and self._borrower[0].kineto_results is not self._borrower[1]:
@@ -281,6 +295,8 @@ class FallbackCollector:
                 if self.calls.on_line and sys.gettrace() is None:
                     sys.settrace(self._on_new_frame)
                 self._set_hook(self._on_event)
+                if self._on_collection not in gc.callbacks:
+                    gc.callbacks.append(self._on_collection)
         except RecursionError:
             pass  # a later collection or call tries again
 
@@ -291,6 +307,6 @@ class FallbackCollector:
         self._log.add("restart", self._log.now())
         self.calls.forget_stack()
         self._collections.clear()
-        self._knows_frames, self._too_deep = False, None
+        self._knows_frames = False
         if is_hidden:
             self._log.resume()

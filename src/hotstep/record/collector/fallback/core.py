@@ -61,7 +61,7 @@ class PythonCore:
         return self.calls.open_label(name)
 
     def close_label(self, token: object, /) -> None:
-        if isinstance(token, int) and self.is_own_thread:
+        if isinstance(token, int):
             self.log.add("close_label", token)
 
     def fault(self) -> str:

@@ -8,27 +8,32 @@ import functools
 import itertools
 import operator
 import sys
+import threading
 from collections.abc import Callable, Iterator
+from typing import Any
 
 
 def callback_for(
-    times: list[int], ticks: Callable[[], int], without_hook: Callable[[], None]
+    times: list[int], ticks: Callable[[], int], set_hook: Callable[[], None]
 ) -> Callable[..., object]:
     """For gc.callbacks. It adds each start to `times`, and each stop negated.
 
-    It calls `without_hook` if the thread has no profile hook: nothing else would run by then.
+    If this thread has lost its profile hook, nothing else of ours would run again. So it then also
+    calls `set_hook`, which must not be Python either.
     """
-    now = map(operator.call, itertools.repeat(ticks))
-    has_no_hook = map(operator.is_, iter(sys.getprofile, ...), itertools.repeat(None))
-    choices: tuple[Callable[[], object], ...] = (tuple, without_hook)
-    rescues: Iterator[object] = map(operator.call, map(choices.__getitem__, has_no_hook))
-
-    def advancing(actions: Iterator[object]) -> property:
-        return property(functools.partial(next, actions))
+    hook_and_thread = zip(_calls(sys.getprofile), _calls(threading.get_native_id), strict=False)
+    is_lost = map((None, threading.get_native_id()).__eq__, hook_and_thread)
+    choices: tuple[Callable[[], object], ...] = (tuple, set_hook)
+    rescues: Iterator[object] = map(operator.call, map(choices.__getitem__, is_lost))
+    stops = map(times.append, map(operator.neg, _calls(ticks)))
 
     class Phases:
-        start = advancing(map(times.append, now))
-        stop = advancing(zip(map(times.append, map(operator.neg, now)), rescues, strict=False))
+        start = property(functools.partial(next, map(times.append, _calls(ticks))))
+        stop = property(functools.partial(next, zip(stops, rescues, strict=False)))
 
     # The collector passes the phase's name and its details, which serve as getattr's default.
     return functools.partial(getattr, Phases())
+
+
+def _calls(function: Callable[[], Any]) -> Iterator[Any]:
+    return map(operator.call, itertools.repeat(function))
