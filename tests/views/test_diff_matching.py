@@ -224,3 +224,10 @@ def test_a_screen_folds_repeated_blocks():
     assert len(table.rows) == 30
     (row,) = table.screen.rows
     assert (row["path"], row["before_ns"], row["after_ns"]) == ("Net.h.*.fc", 300, 750)
+
+
+def test_a_module_in_a_compiled_graph_has_time_and_no_calls():
+    drawn = "module Net\n op a self=1\n module Net.fc calls={}\n  op mm self={}"
+    row = diff([tree(drawn.format(1, 90))], [tree(drawn.format(0, 40))]).rows[0]
+    assert (row["path"], row["change_ns"], row["from_calls_ns"]) == ("Net.fc", -50, None)
+    assert "fewer" not in (row["cause"] or "")

@@ -104,7 +104,7 @@ def test_a_change_that_the_machine_hides_from_the_clock_is_not_settled():
 
 def test_time_lost_to_other_processes_is_not_the_programs():
     table = diff([run(1)], [run(2, crowded=True)])
-    assert changed(table) == {}
+    assert set(changed(table).values()) <= {"unknown"}
     assert table.beside["overall"]["verdict"] == "unknown"
     assert any("lost to other processes" in line for line in table.lead)
 

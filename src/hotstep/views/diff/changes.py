@@ -70,6 +70,7 @@ def _measures(rows: Paired, verdicts: Verdicts, on_device: bool) -> dict[Column,
     # Calls that were gained or lost are priced on the side that has them.
     price = np.where(new_calls > old_calls, divide(new_ns, new_calls), divide(old_ns, old_calls))
     from_calls_ns = np.where(unpaired, change_ns, np.rint(price * (new_calls - old_calls)))
+    from_calls_ns[rows.uncounted] = np.nan
     own_ns = np.where(verdicts.main.known & ~unpaired, verdicts.main.own_ns, np.nan)
     before_ns, after_ns = rows.where_present(time)
     measures = {

@@ -164,6 +164,15 @@ class Paired:
         return np.asarray(self.news == NONE)
 
     @property
+    def uncounted(self) -> Mask:
+        """Rows that took time without a call on one side, as a module in a compiled graph does."""
+        old, new = (
+            (calls == 0) & (ns > 0)
+            for calls, ns in zip(self.means("calls"), self.means("mean_ns"), strict=True)
+        )
+        return np.asarray((old != new) & ~self.added & ~self.removed)
+
+    @property
     def has_device(self) -> bool:
         return all(map(is_measured, self.both("device_ns")))
 

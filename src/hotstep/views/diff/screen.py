@@ -95,7 +95,7 @@ def _signed(ns: int | None) -> str | None:
 def _why(row: Row) -> str | None:
     parts = [said] if (said := row["cause"] or row["inputs"]) else []
     old, new = row["before_calls"], row["after_calls"]
-    if None not in (old, new) and old != new and row["verdict"] != "same":
+    if None not in (old, new, row["from_calls_ns"]) and old != new and row["verdict"] != "same":
         parts.append(f"{old:,} to {new:,} calls ({_signed(row['from_calls_ns'])})")
     if row["moved_from"]:
         parts.append(f"moved from {short_path(row['moved_from'])}")

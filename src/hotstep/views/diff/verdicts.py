@@ -179,7 +179,7 @@ def _on_host(rows: Paired, clocks: Clocks) -> Judgement:
     whole_ns = min(whole_ns, np.nansum(rows.means("typical_ns")[0]) or whole_ns)
     old_calls, new_calls = rows.means("calls")
     calls_change = np.log((new_calls + 1e-9) / (old_calls + 1e-9))
-    recounted = np.abs(calls_change) > 0.02
+    recounted = (np.abs(calls_change) > 0.02) & ~rows.uncounted
     times = _Times(rows.both("typical_ns"), rows.both("error_ns"), whole_ns, ~recounted)
     seen = times.change
 
@@ -214,7 +214,7 @@ def _on_host(rows: Paired, clocks: Clocks) -> Judgement:
     moved = times.repeated | (np.abs(seen) > _UNMOVED)
     clear = beyond & np.where(on_trust, moved, seen * np.sign(own) >= bar / 2)
     visible = (np.abs(seen) >= bar) & (np.abs(times.new_ns - times.old_ns) >= times.least_ns)
-    doubtful = visible & (beyond | (not agreed))
+    doubtful = visible & (beyond | (not agreed) | (np.abs(seen - (low + high) / 2) > 2 * bar))
 
     occasional_ns = _occasional_change(rows, whole_ns)
     own_ns = np.where(clear | (occasional_ns == 0), own_ns, 0) + occasional_ns
