@@ -106,6 +106,12 @@ class CompilingSteps(NamedTuple):
     indices: frozenset[int]
 
 
+class ReferenceWork(NamedTuple):
+    table: int  # of steps, as in StepRow
+    after_steps: int
+    ticks: int
+
+
 class SavedBytes(NamedTuple):
     """In the step that saved most for backward, by the collector's node or -1."""
 
