@@ -2,16 +2,12 @@
 
 import json
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from enum import IntEnum
 from typing import Any, NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
 from hotstep.model import torch_names as names
-from hotstep.model.inputs import Inputs as Inputs
-from hotstep.model.nodes import NONE, Indices, Measures, nearest
+from hotstep.model.inputs import Inputs
 
 Shapes = list[Any]
 # As a trace's "Concrete Inputs": each argument as text, such as "[2, 2]" or "False".
@@ -149,35 +145,3 @@ def flops_a_call(inputs: Inputs) -> float:
 
 def _are_sizes(value: Any) -> bool:
     return all(map(_are_sizes, value)) if isinstance(value, list) else type(value) is int
-
-
-def count_flops(
-    parent: Indices,
-    levels: list[NDArray[np.intp]],
-    calls: NDArray[Any],
-    which: NDArray[Any],
-    inputs: Sequence[Inputs],
-) -> tuple[Measures, list[str]]:
-    """Each entry of a tree's own FLOPs, and notes. `which` is its place in `inputs`, or NONE.
-
-    An operator includes those that it runs. But one that only passes its work on to another of its
-    family, as under autocast or vmap, leaves the count to that one, which has the real shapes.
-    """
-    formulas = [FORMULAS[one.name] for one in inputs]
-    family = np.array([*(formula.family for formula in formulas), NONE], np.int8)[which]
-    is_helper = np.array([*(formula.is_helper for formula in formulas), False])[which]
-    known = which != NONE
-    above = np.where(parent == NONE, NONE, nearest(parent, levels, known)[parent])
-    inner = known & (above != NONE)
-    is_part = inner & (is_helper | (family != family[above]))
-    counted = known & (nearest(parent, levels, is_part) == NONE)
-    passed_on = np.bincount(above[inner & counted], calls[inner & counted], len(parent))
-    own_calls = np.where(counted, np.maximum(0, calls - passed_on), 0)
-    each = np.array([*map(flops_a_call, inputs), 0.0])[which]
-    flops = np.where(own_calls > 0, each * own_calls, 0.0)
-    unknown = sorted({inputs[index].name for index in np.unique(which[np.isnan(flops)])})
-    note = (
-        f"The FLOPs of {', '.join(unknown)} do not follow from what was recorded, so rows that "
-        "include them have none."
-    )
-    return flops, [note] if unknown else []

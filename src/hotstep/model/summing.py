@@ -96,6 +96,7 @@ class Sum:
         run = replace(
             runs[0],
             totals={n: round(v) for n, v in totals.items() if all(n in r.totals for r in runs)},
+            cpu_peaks=next(filter(None, (run.cpu_peaks for run in runs)), None),
             library_roots=list(dict.fromkeys(root for r in runs for root in r.library_roots)),
         )
         timelines, place = self._timelines

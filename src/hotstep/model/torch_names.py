@@ -236,6 +236,13 @@ NLL_LOSS, NLL_LOSS_BACKWARD = "aten::nll_loss_forward", "aten::nll_loss_backward
 MAX_POOL = "aten::max_pool2d_with_indices"
 # Their work depends on arguments that are not tensors.
 NEED_ARGUMENTS = ALL_CONVOLUTIONS | REDUCTIONS | {EMBEDDING_BACKWARD, INDEX_SELECT, MAX_POOL}
+# Operators that denormal numbers slow down, with a bit for each argument that they read in full.
+# The first of baddbmm's may hold nothing yet.
+READ_IN_FULL = {
+    **dict.fromkeys(ELEMENTWISE | IN_PLACE | PRODUCTS | CONVOLUTIONS, 0b011),
+    **dict.fromkeys(CONVOLUTIONS_BACKWARD | ATTENTION | ATTENTION_BACKWARD | RECURRENT, 0b111),
+    **dict.fromkeys(BIASED_PRODUCTS, 0b110),
+}
 
 SOFTMAXES = _aten("_softmax _safe_softmax")
 EXPONENTIALS = _aten("exp exp_")

@@ -93,6 +93,8 @@ class Listener:
         info = self._modules.identify(arguments[0])
         if is_call:
             self._modules.refresh(info, arguments[0])
+            for probe in self.probes:
+                probe.module_enters(arguments)
         forward = forward_passes.describe(arguments, info, method, site, bool(is_call))
         self.steps.forward_begins(forward, bool(is_outermost), operators)
         return info.batch_dimension is None

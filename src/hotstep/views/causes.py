@@ -8,8 +8,7 @@ from numpy.typing import NDArray
 
 from hotstep.model.frames import DEVICE_KINDS, OPERATOR_KINDS, Kind
 from hotstep.model.nodes import NONE, Mask, Measures
-from hotstep.model.notes import Note, Topic
-from hotstep.model.peaks import OVERRIDE
+from hotstep.model.notes import Topic
 from hotstep.model.table import Column, Row, Table
 from hotstep.model.units import counted, duration, flop_rate, flops
 from hotstep.views.analysis.attribution import Attribution, at, holds
@@ -17,7 +16,7 @@ from hotstep.views.analysis.causes import ByCause, Cause, Causes
 from hotstep.views.analysis.definition import Options, View
 from hotstep.views.analysis.grouping import by_line, by_module
 from hotstep.views.analysis.loop import Loop
-from hotstep.views.analysis.rows import PLACE_KEYS, is_measured, whole
+from hotstep.views.analysis.rows import PLACE_KEYS, whole
 from hotstep.views.analysis.selection import for_screen
 from hotstep.views.analysis.source import is_recording, source_name
 
@@ -260,6 +259,7 @@ def _covers(loop: Loop, wall_ns: float, options: Options) -> str:
 
 
 def _notes(loop: Loop, causes: Causes) -> Iterator[str]:
+    yield from causes.roofline.notes()
     attribution = loop.attribution
     profile = attribution.profile
     if attribution.has_device and not causes.follows_device:
@@ -268,9 +268,6 @@ def _notes(loop: Loop, causes: Causes) -> Iterator[str]:
         yield "Without stacks, all of the host's time outside operators counts as Python."
     if not is_recording(profile) and (profile.shapes or profile.is_kind(Kind.PYTHON).any()):
         yield "The profiler's own cost for stacks or shapes is in dispatch and Python."
-    if is_measured(profile.nodes.flops) and attribution.has_device and not causes.roofline.gpu:
-        device = profile.run.hardware.get("device", "this device")
-        yield Note(f"The peaks of {device} are unknown; {OVERRIDE} gives them.", Topic.ROOFLINE)
 
 
 def lacks(attribution: Attribution) -> str | None:
@@ -301,7 +298,8 @@ def screen(table: Table, attribution: Attribution, options: Options) -> Table:
 
 
 def _last_names(path: str | None) -> str | None:
-    return path and ".".join(path.split(".")[-2:])
+    names = (path or "").split(".")
+    return ".".join(names[-3 if any(map(str.isdigit, names[-2:-1])) else -2 :])
 
 
 VIEW = View(build, lacks, screen, topics=(Topic.STEPS, Topic.DEVICE, Topic.ROOFLINE))

@@ -59,13 +59,14 @@ def build(attribution: Attribution, options: Options) -> Table:
         measures[FLOP_RATE] = flop_rate(attribution, flops, total_ns, device_total_ns)
     if is_measured(nodes.saved_bytes):
         measures[SAVED_BYTES] = operators.sum(nodes.saved_bytes)
-    measures |= Roofline(attribution).operators(operators).columns()
+    roofline = Roofline(attribution)
+    measures |= roofline.operators(operators).columns()
     keys = [Column("name", heading="operator")]
     keys += [Column("shapes", "prose")] * options.shapes
     keys += [Column("stack", "stack")] * (options.stack > 0)
     order = largest_first(device_self_ns, self_ns, total_ns)
     table = tabulate("ops", keys, operators.labels, measures, order)
-    table.notes = _notes(attribution, options)
+    table.notes = [*_notes(attribution, options), *roofline.notes()]
     table.sorted_by = "device_self_ns" if attribution.has_device else "self_ns"
     return table
 

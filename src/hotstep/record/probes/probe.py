@@ -34,6 +34,9 @@ class Probe:
     def recording_begins(self) -> None:
         """The hooks are on. A probe that is made later, when torch is imported, hears nothing."""
 
+    def module_enters(self, arguments: tuple[Any, ...]) -> None:
+        """An outermost call of a module, with the module and then the call's tuple and dict."""
+
     def backward_begins(self, arguments: tuple[Any, ...]) -> None:
         """With the arguments of `Tensor.backward`, `autograd.backward` or `autograd.grad`."""
 

@@ -119,6 +119,7 @@ class Session:
         if _current is not self and _current is not None:  # the program ends inside a block
             _current.finish(error, Request())
         _current = None
+        request = request._replace(is_hurried=not (error is None or type(error) is SystemExit))
         try:
             self._end_part(error)
             reply = self._writer and self._writer.finish(request)

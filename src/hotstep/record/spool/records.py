@@ -44,6 +44,17 @@ class Symbol(NamedTuple):
     begins: int | None = None
 
 
+class MaskSeen(NamedTuple):
+    """One attention or padding mask."""
+
+    module: str
+    argument: str
+    rows: int
+    width: int
+    used: int  # positions that are not padding
+    longest: int  # the most of those in one row
+
+
 class SourceText(NamedTuple):
     """A file of the user's, as it was when it first ran: it may be edited while the job runs."""
 

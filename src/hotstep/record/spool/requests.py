@@ -31,6 +31,7 @@ class Request(NamedTuple):
     wants_profile: bool = False
     screen: Screen | None = None  # for a summary
     is_launcher: bool = False  # it started ranks
+    is_hurried: bool = False  # it was interrupted or failed, so nothing slow may delay its end
 
 
 class Reply(NamedTuple):

@@ -1,6 +1,6 @@
 """What either collector has recorded so far, before it is tidied into a Profile."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +16,13 @@ NODE_MEASURES = (
     *("steady_self", "steady_calls", "between_self", "between_calls", "loop_faults"),
 )
 NODE = np.dtype([(name, np.int64) for name in NODE_KEYS + NODE_MEASURES])
+# native/looks.h says what each is.
+LOOK = np.dtype(
+    [
+        *[("inputs", "u8"), ("first_call", "i8"), ("calls", "i8")],
+        *[("node", "u4"), ("under_autocast", "u4"), ("values", "i8"), ("denormals", "i8")],
+    ]
+)
 # The profile's node for each of the collector's, or -1.
 NodeMap = NDArray[np.int64]
 
@@ -35,7 +42,7 @@ class Capture:
 
     nodes: NDArray[Any]  # of NODE; a parent comes before its children
     symbols: list[Symbol]
-    inputs: list[str]  # as native/inputs.h describes them
+    inputs: list[str]  # by an operator's `detail`; each begins with its shapes
     kept_steps: dict[int, KeptStep]  # by the slots of steps/details.py
     steady_steps: int
     deepest: list[int]  # symbols, outermost first
@@ -45,3 +52,5 @@ class Capture:
     dropped_inputs: bool = False
     lost_hook: bool = False
     fault: str = ""
+    looks: NDArray[Any] = field(default_factory=lambda: np.empty(0, LOOK))
+    operands: dict[int, str] = field(default_factory=dict)  # by a look's `inputs`

@@ -13,7 +13,7 @@ from hotstep.model.steps import Timeline
 from hotstep.record.options import Options
 from hotstep.record.spool.records import Clock
 from hotstep.record.steps import details
-from hotstep.record.writer import compilations, machine, memory
+from hotstep.record.writer import compilations, inputs, machine, memory
 from hotstep.record.writer.capture import Capture, KeptStep
 from hotstep.record.writer.device.coverage import Coverage
 from hotstep.record.writer.excerpts import excerpts_for
@@ -21,7 +21,7 @@ from hotstep.record.writer.steps import FoundSteps
 from hotstep.record.writer.tree import CapturedTree
 
 # The probes' counterparts. Each has `add_to(profile, capture, node_of)`.
-ADDITIONS = (compilations, machine, memory)
+ADDITIONS = (compilations, inputs, machine, memory)
 
 _MOST_THREADS, _MOST_FRAMES = 64, 1000
 _LOST_HOOK = (

@@ -13,11 +13,12 @@ from numpy.typing import NDArray
 from hotstep.model.frames import FUNCTION_KINDS, Kind
 from hotstep.record.spool.journal import Records
 from hotstep.record.spool.records import Clock, Symbol
-from hotstep.record.writer.capture import NODE, NODE_MEASURES, Capture, KeptStep
+from hotstep.record.writer.capture import LOOK, NODE, NODE_MEASURES, Capture, KeptStep
 
 
 class _Record(IntEnum):
     END, DATA, EXTENT, STATUS, NODES, THREAD, SYMBOL, INPUTS, KEPT_STEP, PYTHON = range(10)
+    LOOKS, OPERANDS = range(10, 12)
 
 
 def _layout(size: int, **fields: tuple[str, int]) -> np.dtype[Any]:
@@ -74,6 +75,7 @@ def read_journal(data: bytes, again: bytes | None = None, until_ns: int | None =
     else:
         program_now = threads[0][1] if threads else clock.started if clock else 0
     deepest_symbols = np.frombuffer(journal.at(deepest, 4 * depth), np.uint32).tolist()
+    looks = np.frombuffer(b"".join(journal.contents(_Record.LOOKS)), LOOK)
     return Capture(
         nodes,
         symbols,
@@ -87,6 +89,11 @@ def read_journal(data: bytes, again: bytes | None = None, until_ns: int | None =
         bool(dropped),
         bool(lost_hook),
         fault.rstrip(b"\0").decode(errors="replace"),
+        looks[(looks["first_call"] > 0) & (looks["node"] < len(nodes))],
+        {
+            int.from_bytes(record[:8], "little"): bytes(record[8:]).decode(errors="replace")
+            for record in journal.contents(_Record.OPERANDS)
+        },
     )
 
 

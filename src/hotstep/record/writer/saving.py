@@ -10,6 +10,7 @@ from hotstep.model.notes import Note
 from hotstep.model.profile import Profile
 from hotstep.record.spool.destination import Destination
 from hotstep.record.spool.requests import Reply, Request
+from hotstep.record.writer import peaks
 from hotstep.record.writer.spool_reader import SpoolReader
 
 _DIED = "The program was killed, or left by os._exit or exec. All that it did until then is here."
@@ -32,7 +33,7 @@ class Saver:
 
     def conclude(self, request: Request, summary_module: str | None) -> Reply:
         destination = self._destination
-        if (profile := self._profile(False, None, request.notes)) is None:
+        if (profile := self._profile(False, None, request.notes, not request.is_hurried)) is None:
             return Reply(warnings=("nothing more was saved, since the writer died",))
         # It only waited for its ranks, and its file would count as one more of them.
         if (
@@ -62,7 +63,11 @@ class Saver:
         return reply
 
     def _profile(
-        self, is_running: bool, until_ns: int | None, notes: tuple[str, ...]
+        self,
+        is_running: bool,
+        until_ns: int | None,
+        notes: tuple[str, ...],
+        may_measure: bool = False,
     ) -> Profile | None:
         if (profile := self._reader.profile(is_running, until_ns)) is None:
             return None
@@ -71,7 +76,8 @@ class Saver:
             destination.set_rank(run.rank, run.world_size)
             if destination.rank is not None:
                 run = replace(run, rank=destination.rank, world_size=destination.world_size)
-        return replace(profile, run=run, notes=[*profile.notes, *notes])
+        profile = replace(profile, run=run, notes=[*profile.notes, *notes])
+        return peaks.add_to(profile, may_measure)
 
     def _save(self, profile: Profile, comment: bytes = b"") -> None:
         if self._destination and not self._destination.is_stream:

@@ -155,7 +155,12 @@ class SpoolReader:
         notes = [note for note in whole.notes if topic_of(note) in (Topic.GENERAL, Topic.TREE)]
         tables = whole.frames, whole.nodes, whole.modules, whole.shapes
         return Profile(
-            run, *tables, sources=whole.sources, thread_stacks=whole.thread_stacks, notes=notes
+            run,
+            *tables,
+            sources=whole.sources,
+            thread_stacks=whole.thread_stacks,
+            notes=notes,
+            signatures=whole.signatures,
         )
 
     def _notes_on_workers(self, main: Profile, total: Profile | None) -> Iterator[Note]:

@@ -15,7 +15,7 @@ from hotstep.model.run import Run
 from hotstep.record.classify.roles import Role
 from hotstep.record.spool.records import Clock, Costs, ModuleFacts
 from hotstep.record.writer.capture import Capture, KeptStep
-from hotstep.record.writer.flops import flops_of_nodes, shapes_in
+from hotstep.record.writer.inputs import shapes_in
 from hotstep.record.writer.module_paths import name_modules
 
 _LONGEST_NAME = 1000
@@ -92,7 +92,7 @@ class CapturedTree:
             notes.append(
                 Note("There were too many different shapes; later ones are not told apart.")
             )
-        return notes + [Note(note, Topic.ROOFLINE) for note in self._flops_notes]
+        return notes
 
     def _below(self, values: NDArray[Any]) -> NDArray[Any]:
         return subtree_sums(self._parent, self._levels, values)
@@ -232,9 +232,6 @@ class CapturedTree:
         self._steady_overhead_a_step = part_overhead / max(1, steady_steps)
         if has_page_faults and steady_steps:
             measures["page_faults"] = raw["loop_faults"] * is_busy
-        self._flops_notes: list[str] = []
-        if self._capture.inputs:
-            measures["flops"], self._flops_notes = flops_of_nodes(self._capture, self._levels)
         self._measures = {name: self._gather(values) for name, values in measures.items()}
         self.imports_ns = round(self_ns[self._kind == Kind.IMPORT].sum())
 

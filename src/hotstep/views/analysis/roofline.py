@@ -5,7 +5,7 @@ roof.rows(by_line(roof.attribution))    # dtype, flops, bytes, bound and percent
 roof.works & (roof.dtype == "float32")  # by node, with .ns, .flops, .least_ns and so on
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -18,7 +18,8 @@ from hotstep.model.flops import FORMULAS, share_really_done
 from hotstep.model.frames import OPERATOR_KINDS, Kind
 from hotstep.model.inputs import Signature
 from hotstep.model.nodes import NONE, Indices, Mask, Measures
-from hotstep.model.peaks import TF32, gpu_peaks
+from hotstep.model.notes import Note, Topic
+from hotstep.model.peaks import OVERRIDE, TF32, gpu_peaks
 from hotstep.model.run import Peaks
 from hotstep.model.table import Column
 from hotstep.views.analysis.attribution import Attribution, at, holds
@@ -75,6 +76,16 @@ class Roofline:
     def peaks(self) -> Peaks | None:
         """Of the device if one was used, and else of the CPU."""
         return self.gpu if self.attribution.has_device else self.cpu
+
+    def notes(self) -> Iterator[Note]:
+        run, steps = self._profile.run, self._profile.steps
+        if self.attribution.has_device and not self.gpu and is_measured(self._nodes.bytes):
+            device = run.hardware.get("device", "this device")
+            yield Note(f"The peaks of {device} are unknown; {OVERRIDE} gives them.", Topic.ROOFLINE)
+        lost = np.nansum(steps.preempted_ns) / max(np.nansum(steps.wall_ns + steps.between_ns), 1)
+        if self.cpu and not self.attribution.has_device and lost > 0.1:
+            text = f"Other processes took {min(lost, 1):.0%} of the time, which lowers shares of the peak."
+            yield Note(text, Topic.ROOFLINE)
 
     # What operators were given
 

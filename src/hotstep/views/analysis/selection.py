@@ -67,6 +67,10 @@ def for_screen(
         rows = rows[:SCREEN_ROWS]
     known = {column.key: column for column in (*table.columns, PLACE)}
     keys = list(keys or (column.key for column in table.columns))
+    if "flops" in keys and any(row.get("percent_of_peak") for row in table.rows):
+        # It says more than the two together, and they seldom both fit.
+        keys[keys.index("flops")] = "percent_of_peak"
+        keys = [key for key in dict.fromkeys(keys) if key != "flops_per_s"]
     if PLACE.key in keys:
         rows = [row | {PLACE.key: place(row["file"], row["line"])} for row in rows]
     if table.sorted_by not in (*keys, "") and known[table.sorted_by].unit not in (

@@ -32,6 +32,12 @@ _TORCH_NAMES = (
     f" {' '.join(torch_names.UPDATE_OPERATORS)} ",
     torch_names.RUN_BACKWARD,
 )
+# LookRules in looks.h. A look takes about a hundredth of the time that pays for it.
+_NS_A_LOOK = 40_000
+_WANTED = {
+    name: (name in torch_names.NEED_ARGUMENTS, torch_names.READ_IN_FULL.get(name, 0))
+    for name in {*torch_names.NEED_ARGUMENTS, *torch_names.READ_IN_FULL}
+}
 
 
 class NativeCore(Core, Protocol):
@@ -58,6 +64,7 @@ class NativeCore(Core, Protocol):
         """This thread's long calls since it was last asked."""
 
     def attach_torch(self, half: object, module_type: type, set_eval_frame: object, /) -> None: ...
+    def begin_looking(self, interval: int, wanted: dict[str, tuple[bool, int]], /) -> None: ...
     def switch(self, on: bool, /) -> None: ...
     def contents(self) -> bytes: ...
     def close(self) -> None: ...
@@ -114,6 +121,7 @@ class NativeCollector:
     def attach_torch(self) -> MeasuredCosts:
         half, folder = load_torch_half()
         self.attach_half(half)
+        self.core.begin_looking(round(_NS_A_LOOK / self.ns_a_tick()), _WANTED)
         return _read_costs(folder)
 
     def attach_half(self, half: ModuleType) -> None:

@@ -20,7 +20,20 @@ struct Operator {
   Scope scope;
   int64_t sequence;      // of the next autograd node, or in kBackward of this one; else negative
   uint64_t thread;       // torch's number of the thread that `sequence` belongs to
-  const char* inputs;    // JSON, or null when shapes are not recorded
+  const char* inputs;    // their shapes as JSON, or null unless those tell nodes apart
+};
+
+// What to read of one operator's inputs, besides their types, shapes and strides.
+struct Wanted {
+  bool arguments;  // whole numbers and truth values
+  uint8_t values;  // a bit for each input to sample
+};
+
+struct Glance {
+  uint64_t hash;  // equal for calls that `describe` gives the same text for
+  int64_t extent = 0;  // all sizes, summed
+  uint32_t values = 0, denormals = 0;
+  bool under_autocast = false;
 };
 
 struct ScriptFrame {
@@ -40,12 +53,18 @@ struct CoreHalf {
   LabelToken (*label_opens)(const char* name);
   void (*label_closes)(LabelToken);
   int64_t (*node_of)(const void* identity);  // of the operator that has just started, or -1
+  // Follows operator_starts on a thread that looks. False if the thread should stop for good.
+  bool (*inputs_are_ready)(const void* identity);
 };
 
 struct TorchHalf {
   void (*connect)(const CoreHalf*);
   void (*switch_callback)(bool on, bool with_inputs);
   uint64_t (*next_sequence)();
+  void (*switch_looking)(bool on);  // for this thread, from its next operator on
+  // Of the operator that is starting, while its inputs are ready.
+  Glance (*glance)(const void* identity, Wanted);
+  const char* (*describe)(const void* identity, Wanted);
   // The scripted functions that are running, outermost first. Valid until the next call.
   size_t (*script_frames)(const ScriptFrame** frames);
 };

@@ -87,6 +87,21 @@ PyObject* attach_torch(PyObject* arguments) {
   return none();
 }
 
+PyObject* begin_looking(PyObject* arguments) {
+  long long interval;
+  PyObject *wanted, *name, *flags;
+  if (!PyArg_ParseTuple(arguments, "LO!", &interval, &PyDict_Type, &wanted)) return nullptr;
+  LookRules& rules = recording().look_rules;
+  if (rules.interval || !g_torch) throw std::logic_error("looking begins once, after torch is attached");
+  for (Py_ssize_t position = 0; PyDict_Next(wanted, &position, &name, &flags);) {
+    int with_arguments, values;
+    if (!PyArg_ParseTuple(flags, "pi", &with_arguments, &values)) return nullptr;
+    rules.wanted[utf8(name)] = {with_arguments != 0, static_cast<uint8_t>(values)};
+  }
+  rules.interval.store(std::max<Ticks>(1, interval), std::memory_order_release);
+  return none();
+}
+
 // The GIL is held throughout, so no fork can come in the middle of torch's switch.
 PyObject* switch_recording(PyObject* arguments) {
   int on;
@@ -110,6 +125,7 @@ PyObject* switch_recording(PyObject* arguments) {
       if (thread->knows_frames && !hook_is_ours()) current->status.lost_hook = true;
       if (!t_slot->busy) close_open_calls(*thread);
     }
+    if (g_torch) g_torch->switch_looking(false);  // other threads stop at their next operator
     unwatch_threads();
   }
   return none();
@@ -319,6 +335,7 @@ PyMethodDef methods[] = {
     method<close_recording>("close"),
     method<set_cost>("set_cost"),
     method<attach_torch>("attach_torch"),
+    method<begin_looking>("begin_looking"),
     method<switch_recording>("switch"),
     method<read_clocks>("clocks", METH_O),
     method<clocks_after_training>("clocks_after_training"),

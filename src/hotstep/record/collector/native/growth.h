@@ -84,6 +84,11 @@ inline Node* place(ThreadState& thread, const Placement& at) {
 // In a full tree a new call keeps its name and phase, and loses its place.
 inline Node* ThreadState::add(Node* parent, Kind kind, Site site, Description description) {
   const PhaseRule& rule = recording.phases;
+  // A call's Python comes before its operators, so this is in time for the first of them.
+  if (recording.look_rules.interval && !recording.with_inputs) {
+    looks.reach_new_code(now());
+    g_torch->switch_looking(true);
+  }
   Phase begun = kind == Kind::kPython ? description.symbol->begins : rule.begun_by[static_cast<int>(kind)];
   Phase phase = rule.under[parent ? parent->phase : kOtherPhase][begun];
   if (!parent || recording.nodes.in_use() < kNodeLimit)

@@ -1,14 +1,43 @@
-// An operator's inputs as JSON: a tensor is its shape, and anything else is [], as in
-// torch.profiler. No tensor's values are read.
+// An operator's inputs, as the texts of a torch.profiler trace or as a hash. It asks only what a
+// tensor holds in its own fields, so no subclass answers in Python and nothing raises.
 #pragma once
 
 #include <ATen/core/Tensor.h>
 #include <ATen/core/ivalue.h>
+#include <c10/core/impl/LocalDispatchKeySet.h>
 
 #include <charconv>
+#include <cstring>
 #include <string>
 
+#include "bridge.h"
+
 namespace hotstep {
+
+using Inputs = c10::ArrayRef<const c10::IValue>;
+
+// In torch.profiler's shapes a longer list is empty. An optimizer's lists are far longer.
+constexpr size_t kLongestShownList = 30, kLongestList = 4096;
+
+// Null for anything but a tensor with one plain shape.
+inline const c10::TensorImpl* tensor_in(const c10::IValue& value) {
+  if (!value.isTensor() || !value.toTensor().defined()) return nullptr;
+  const c10::TensorImpl* tensor = value.toTensor().unsafeGetTensorImpl();
+  return tensor->is_nested() || tensor->has_symbolic_sizes_strides() ? nullptr : tensor;
+}
+
+// A sparse or quantized tensor has a shape too, but neither its work nor its bytes follow from that.
+inline bool is_dense(const c10::TensorImpl* tensor) { return tensor && tensor->key_set().has(c10::DispatchKey::Dense); }
+
+inline c10::IntArrayRef sizes_of(const c10::TensorImpl* tensor) {
+  return tensor ? tensor->sizes_default() : c10::IntArrayRef();
+}
+
+inline c10::IntArrayRef strides_of(const c10::TensorImpl* tensor) {
+  return is_dense(tensor) ? tensor->strides_default() : c10::IntArrayRef();
+}
+
+// Texts
 
 template <typename Items, typename Append>
 void append_list(std::string& text, const Items& items, Append append) {
@@ -26,22 +55,20 @@ inline void append_number(std::string& text, int64_t number) {
   text.append(digits, std::to_chars(digits, digits + sizeof digits, number).ptr);
 }
 
-inline void append_shape(std::string& text, const c10::IValue& value) {
-  constexpr size_t kLongestList = 30;
-  if (value.isTensorList() && value.toListRef().size() <= kLongestList)
-    return append_list(text, value.toListRef(), [&](auto& item) { append_shape(text, item); });
-  c10::IntArrayRef sizes;
-  if (value.isTensor()) {
-    // Asking a nested or symbolic tensor, or a subclass that answers in Python, could raise.
-    const at::Tensor& tensor = value.toTensor();
-    if (tensor.defined() && !tensor.is_nested() &&
-        !tensor.unsafeGetTensorImpl()->has_symbolic_sizes_strides())
-      sizes = tensor.unsafeGetTensorImpl()->sizes_default();
-  }
+inline void append_sizes(std::string& text, c10::IntArrayRef sizes) {
   append_list(text, sizes, [&](int64_t size) { append_number(text, size); });
 }
 
-// As in a trace's "Concrete Inputs": whole numbers, truth values and lists of them, in quotes.
+// One entry an input, and a list of them for a list of tensors.
+template <typename Append>
+void append_tensors(std::string& text, Inputs inputs, size_t longest_list, Append append) {
+  append_list(text, inputs, [&](const c10::IValue& input) {
+    if (!input.isTensorList() || input.toListRef().size() > longest_list) return append(tensor_in(input));
+    append_list(text, input.toListRef(), [&](const c10::IValue& item) { append(tensor_in(item)); });
+  });
+}
+
+// As in a trace's "Concrete Inputs": whole numbers, truth values and lists of them.
 inline void append_value(std::string& text, const c10::IValue& value) {
   if (value.isBool())
     text += value.toBool() ? "True" : "False";
@@ -51,21 +78,94 @@ inline void append_value(std::string& text, const c10::IValue& value) {
     append_list(text, value.toListRef(), [&](auto& item) { append_value(text, item); });
 }
 
-// The work of a convolution depends on its stride and padding too.
-inline bool needs_arguments(std::string_view name) {
-  return name == "aten::convolution" || name == "aten::_convolution" || name == "aten::convolution_backward";
-}
+// The texts below are valid until this thread's next call.
 
-// The shapes and, after a tab, any arguments that are needed. Valid until this thread's next call.
-inline const char* describe_inputs(const char* name, c10::ArrayRef<const c10::IValue> inputs) {
+inline const char* describe_shapes(Inputs inputs) {
   static thread_local std::string text;
   text.clear();
-  append_list(text, inputs, [&](auto& input) { append_shape(text, input); });
-  if (needs_arguments(name)) [[unlikely]] {
-    text += '\t';
-    append_list(text, inputs, [&](auto& input) { append_value(text += '"', input), text += '"'; });
-  }
+  append_tensors(text, inputs, kLongestShownList, [](auto* tensor) { append_sizes(text, sizes_of(tensor)); });
   return text.c_str();
+}
+
+// Shapes, arguments, types and strides with tabs between them, as model/inputs.py takes them.
+inline const char* describe_inputs(Inputs inputs, Wanted wanted) {
+  static thread_local std::string text;
+  text.clear();
+  append_tensors(text, inputs, kLongestList, [](auto* tensor) {
+    append_sizes(text, sizes_of(is_dense(tensor) ? tensor : nullptr));
+  });
+  text += '\t';
+  if (wanted.arguments)
+    append_list(text, inputs, [](auto& input) { append_value(text += '"', input), text += '"'; });
+  text += '\t';
+  append_tensors(text, inputs, kLongestList, [](auto* tensor) {
+    text.append(1, '"').append(is_dense(tensor) ? std::string_view(tensor->dtype().name()) : "").append(1, '"');
+  });
+  text += '\t';
+  append_tensors(text, inputs, kLongestList, [](auto* tensor) { append_sizes(text, strides_of(tensor)); });
+  return text.c_str();
+}
+
+// The hash, which covers all that the texts do
+
+inline void stir(uint64_t& hash, uint64_t value) {
+  hash = (hash ^ value) * 0x9E3779B97F4A7C15;
+  hash ^= hash >> 29;
+}
+
+inline void take_in(Glance& glance, const c10::IValue& value, bool with_arguments) {
+  uint64_t& hash = glance.hash;
+  stir(hash, ~uint64_t{0});
+  if (const c10::TensorImpl* tensor = tensor_in(value)) {
+    stir(hash, reinterpret_cast<uintptr_t>(tensor->dtype().name().data()));
+    for (int64_t size : sizes_of(tensor)) stir(hash, size), glance.extent += size;
+    for (int64_t stride : strides_of(tensor)) stir(hash, stride);
+  } else if (value.isList() && (with_arguments || value.isTensorList())) {
+    for (const c10::IValue& item : value.toListRef()) take_in(glance, item, with_arguments);
+  } else if (with_arguments && (value.isInt() || value.isBool())) {
+    stir(hash, value.isInt() ? value.toInt() : value.toBool());
+  }
+}
+
+// Denormal numbers
+
+// Reads a few values of a large tensor that is plainly in the CPU's memory.
+inline void sample_values(const c10::TensorImpl* tensor, Glance& glance) {
+  constexpr int64_t kSamples = 16, kLeastValues = 4096;
+  static const c10::DispatchKeySet plain{c10::DispatchKey::CPU, c10::DispatchKey::AutogradCPU,
+                                         c10::DispatchKey::ADInplaceOrView, c10::DispatchKey::AutocastCPU};
+  if (!is_dense(tensor) || !plain.isSupersetOf(tensor->key_set()) || tensor->numel() < kLeastValues) return;
+  c10::ScalarType type = tensor->dtype().toScalarType();
+  if (type != c10::kFloat && type != c10::kDouble && type != c10::kBFloat16) return;
+  if (!tensor->has_storage() || !tensor->is_non_overlapping_and_dense()) return;
+  // A storage can have been shrunk under its tensor, as FSDP does.
+  const c10::Storage& storage = tensor->unsafe_storage();
+  size_t width = tensor->itemsize();
+  if ((tensor->storage_offset() + tensor->numel()) * width > storage.nbytes()) return;
+  auto* start = static_cast<const char*>(storage.data());  // which leaves a lazy copy lazy
+  if (!start) return;
+  int mantissa_bits = type == c10::kDouble ? 52 : type == c10::kFloat ? 23 : 7;
+  static thread_local uint64_t chance = 1;
+  for (int sample = 0; sample < kSamples; sample++) {
+    stir(chance, sample + 1);
+    uint64_t bits = 0;  // compared as integers, so that no floating-point flag or mode matters
+    std::memcpy(&bits, start + (tensor->storage_offset() + chance % tensor->numel()) * width, width);
+    bits &= ~(uint64_t{1} << (8 * width - 1));
+    glance.denormals += bits && !(bits >> mantissa_bits);
+  }
+  glance.values += kSamples;
+}
+
+// `may_be_unset` is for an `out=` variant, whose last inputs hold nothing yet.
+inline Glance glance_at(Inputs inputs, Wanted wanted, bool may_be_unset) {
+  Glance glance{.hash = wanted.arguments};
+  for (size_t position = 0; position < inputs.size(); position++) {
+    take_in(glance, inputs[position], wanted.arguments);
+    if (position < 8 && wanted.values >> position & 1 && !(may_be_unset && position + 1 == inputs.size()))
+      sample_values(tensor_in(inputs[position]), glance);
+  }
+  glance.under_autocast = !c10::impl::tls_local_dispatch_key_set().excluded_.isSupersetOf(c10::autocast_dispatch_keyset);
+  return glance;
 }
 
 }  // namespace hotstep

@@ -7,8 +7,6 @@
 
 namespace hotstep {
 
-inline Relaxed<const TorchHalf*> g_torch;
-
 // Autograd nodes that have appeared since the last look were made by the innermost operator.
 [[gnu::noinline]] inline void note_graph_nodes(ThreadState& thread, int64_t next_sequence) {
   Entry* maker = thread.top;
@@ -89,6 +87,40 @@ inline Node* origin_of(ThreadState& thread, const Operator& backward) {
   });
 }
 
+[[gnu::noinline]] inline void look_at_inputs(ThreadState& thread, const void* identity) {
+  Recording& recording = thread.recording;
+  if (thread.top->identity == identity && thread.top->own && thread.top->own->kind == Kind::kOperator)
+    thread.looks.take(*thread.top->own, identity, *g_torch, recording.look_rules, recording.journal);
+}
+
+// A thread that is looking comes here for every operator, and another only now and then.
+[[gnu::noinline]] inline void check_looking(ThreadState& thread, const Operator& op) {
+  Ticks interval = thread.recording.look_rules.interval;
+  if (!interval) {
+    thread.looks.next_check = thread.operators + 1024;
+  } else if (op.inputs) {
+    ThreadState::Pause pause(thread);
+    look_at_inputs(thread, op.identity);
+  } else if (thread.looks.is_due(thread.timed_until, interval, thread.operators)) {
+    g_torch->switch_looking(true);
+  }
+}
+
+inline bool inputs_are_ready(const void* identity) {
+  bool goes_on = is_on();
+  with_thread([&](ThreadState& thread) {
+    Ticks interval = thread.recording.look_rules.interval;
+    goes_on = interval && !thread.recording.with_inputs;
+    if (!goes_on) return;
+    ThreadState::Pause pause(thread);
+    look_at_inputs(thread, identity);
+    thread.looks.spend();
+    // The engine would undo a switch after each node, so a backward pass is seen to its end.
+    goes_on = thread.top->node->phase == kBackwardPhase || thread.looks.is_due(thread.timed_until, interval, thread.operators);
+  });
+  return goes_on;
+}
+
 inline void operator_starts(const Operator& op) {
   with_thread([&](ThreadState& thread) __attribute__((always_inline)) {
     if (!(thread.top->flags & kIsOperator) && !hook_is_ours()) [[unlikely]] {
@@ -126,6 +158,8 @@ inline void operator_starts(const Operator& op) {
     thread.operators++;
     thread.count(*node);
     if (op.scope != Scope::kAsync) thread.push(node, node, op.identity, flags);
+    if (thread.operators >= thread.looks.next_check) [[unlikely]]
+      check_looking(thread, op);
   });
 }
 
@@ -224,7 +258,7 @@ inline int64_t graph_node_maker(uint64_t torch_thread, int64_t sequence) {
   return kNowhere;
 }
 
-inline constexpr CoreHalf kCoreHalf{operator_starts, operator_ends, label_opens, label_closes, node_of};
+inline constexpr CoreHalf kCoreHalf{operator_starts, operator_ends, label_opens, label_closes, node_of, inputs_are_ready};
 inline NodeLookup g_node_lookup{running_node, graph_node_maker};
 
 }  // namespace hotstep

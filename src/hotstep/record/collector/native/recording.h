@@ -7,11 +7,14 @@
 #include <string_view>
 #include <unordered_map>
 
+#include "looks.h"
 #include "step_accounts.h"
 
 namespace hotstep {
 
 struct ThreadState;
+
+inline Relaxed<const TorchHalf*> g_torch;
 
 // The rule of model/phases.py, as tables.
 struct PhaseRule {
@@ -50,6 +53,7 @@ struct Recording {
   Engine engine;
   Relaxed<Ticks> cost[static_cast<int>(Kind::kCount)];  // of recording one call
   bool with_inputs = false;
+  LookRules look_rules;
 
   // Guarded by `mutex`, which is never held while Python runs.
   std::mutex mutex;

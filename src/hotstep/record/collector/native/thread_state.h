@@ -98,6 +98,7 @@ struct ThreadState : ThreadPosition {
   int64_t operators = 0;
   uint64_t context_version = 0;
   Origins origins;
+  Looks looks;
 
   ChildTable children;
   std::deque<int32_t> running;  // by symbol

@@ -53,7 +53,7 @@ std::unique_ptr<at::ObserverContext> on_start(const at::RecordFunction& function
     op.sequence = -1;  // a backward function's is not this thread's next
     if (scope == at::RecordScope::TORCHSCRIPT_FUNCTION) op.scope = Scope::kScript;
   }
-  if (with_inputs) op.inputs = describe_inputs(op.name, function.inputs());
+  if (with_inputs) op.inputs = describe_shapes(function.inputs());
   core->operator_starts(op);
   return nullptr;
 }
@@ -80,6 +80,35 @@ void switch_callback(bool on, bool with_inputs) {
   at::getStepCallbacksUnlessEmpty(at::RecordScope::FUNCTION);
 }
 
+void switch_looking(bool on);
+
+// torch calls a thread's own callbacks after the global ones.
+std::unique_ptr<at::ObserverContext> on_inputs(const at::RecordFunction& function) {
+  if (!core->inputs_are_ready(&function)) switch_looking(false);
+  return nullptr;
+}
+
+// Autograd copies a thread's callbacks to its own threads and back, so only torch knows if it is on.
+void switch_looking(bool on) {
+  for (const auto& entry : at::get_record_function_tls_().sorted_tls_callbacks_) {
+    if (entry.callback_.start() != on_inputs) continue;
+    if (!on) at::removeCallback(entry.handle_);
+    return;
+  }
+  if (on)
+    at::addThreadLocalCallback(
+        at::RecordFunctionCallback(on_inputs).needsInputs(true).scopes({at::RecordScope::FUNCTION}));
+}
+
+Glance glance(const void* identity, Wanted wanted) {
+  const auto& function = *static_cast<const at::RecordFunction*>(identity);
+  return glance_at(function.inputs(), wanted, wanted.values && std::strstr(function.overload_name(), "out"));
+}
+
+const char* describe(const void* identity, Wanted wanted) {
+  return describe_inputs(static_cast<const at::RecordFunction*>(identity)->inputs(), wanted);
+}
+
 size_t script_frames(const ScriptFrame** result) {
   static thread_local std::vector<torch::jit::StackEntry> stack;
   static thread_local std::vector<ScriptFrame> frames;
@@ -97,7 +126,7 @@ size_t script_frames(const ScriptFrame** result) {
 }
 
 TorchHalf half{[](const CoreHalf* other) { core = window::core = other; }, switch_callback,
-               at::sequence_number::peek, script_frames};
+               at::sequence_number::peek, switch_looking, glance, describe, script_frames};
 
 PyModuleDef definition = {PyModuleDef_HEAD_INIT, "hotstep_torch", nullptr, -1, nullptr};
 
