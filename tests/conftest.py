@@ -1,8 +1,12 @@
 import gc
+import os
 import sys
 import threading
 
 import pytest
+
+# It takes seconds, for each new cache and number of threads.
+os.environ.setdefault("HOTSTEP_MEASURE_PEAKS", "0")
 
 
 @pytest.fixture(autouse=True)

@@ -135,8 +135,10 @@ def test_shapes_stay_as_torch_profiler_prints_them():
     assert (row["calls"], row["shapes"]) == (2, [[1, 2, 9, 9], [3, 2, 3, 3], *[[]] * 7])
 
 
-def test_without_shapes_flops_are_not_measured():
-    assert record(PROGRAMS["linear"]).modules().rows[0]["flops"] is None
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_a_plain_recording_has_the_same(name):
+    program = PROGRAMS[name]
+    assert by_operator(record(program)) == counted(program)["Global"]
 
 
 @pytest.mark.parametrize(

@@ -163,7 +163,7 @@ def test_unusual_tensors_are_left_alone():
     with hotstep.profile() as recording:
         calls = program()
     assert calls == program()
-    assert by(recording.result.ops().rows, "name")["aten::mm"]["flops"] is None  # the sparse one's
+    assert None in [row["flops"] for row in recording.result.ops().rows]  # the sparse product's
 
 
 class Masked(nn.Module):

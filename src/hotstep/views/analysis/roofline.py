@@ -84,8 +84,8 @@ class Roofline:
             yield Note(f"The peaks of {device} are unknown; {OVERRIDE} gives them.", Topic.ROOFLINE)
         lost = np.nansum(steps.preempted_ns) / max(np.nansum(steps.wall_ns + steps.between_ns), 1)
         if self.cpu and not self.attribution.has_device and lost > 0.1:
-            text = f"Other processes took {min(lost, 1):.0%} of the time, which lowers shares of the peak."
-            yield Note(text, Topic.ROOFLINE)
+            text = f"Other processes took {min(lost, 1):.0%} of the time"
+            yield Note(f"{text}, which lowers every share of the peak.", Topic.ROOFLINE)
 
     # What operators were given
 
@@ -340,7 +340,7 @@ class Roofline:
         return Rows(
             _largest({name: of(ns, self.dtype == name) for name in types if name}, all_ns > 0),
             of(self._flops),
-            np.where(known & (all_ns > 0), moved, np.nan),
+            np.where(known & (all_ns + moved > 0), moved, np.nan),
             all_ns,
             _largest(by_bound, rated & bool(self.peaks)),
             _percent(np.where(rated & (least > 0), least, np.nan), all_ns),
