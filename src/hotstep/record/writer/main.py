@@ -122,6 +122,8 @@ class _Writer:
     def _answer(self, saver: "Saver") -> None:
         with open(self._requests, "rb") as requests:
             request = pickle.load(requests)
+        with contextlib.suppress(OSError):  # the summary gives paths from where the user is
+            os.chdir(self._plan.destination.home)
         try:
             reply = saver.conclude(request, self._plan.summary_module)
         except Exception as fault:

@@ -14,4 +14,5 @@ def page_faults_matter(loop: Loop) -> bool:
     faults = np.nansum(loop.page_faults[whole.in_main]) / loop.ranks
     system_ns = loop.mean_of(whole.profile.steps.system_ns)
     cost_ns = min(faults * _FAULT_NS, np.inf if system_ns is None else system_ns)
-    return bool(cost_ns >= LEAST_SHARE * loop.wall_ns > 0)
+    own_ns = loop.wall_ns - (loop.mean_of(whole.profile.steps.preempted_ns) or 0)
+    return bool(cost_ns >= LEAST_SHARE * max(own_ns, loop.wall_ns / 10) > 0)

@@ -114,7 +114,7 @@ class _Slowest:
             NOT_FORWARD: not_forward(attribution, lines, self_ns),
             DEVICE: lines.sum(self._device_ns),
         }
-        heading = "Within steps" if self.gaps_matter else "Lines"
+        heading = "Lines in a step" if self.gaps_matter else "Lines"
         table = self._table("lines", Column("place", "path", heading), lines, measures)
         table.rows = [with_passes_apart(row) for row in table.rows]
         return self._with_source(table)
@@ -132,7 +132,7 @@ class _Slowest:
             Column("between_ns", "ns", "time"): between_ns,
             _SHARE: 100 * between_ns / self._loop.wall_ns,
         }
-        key = Column("place", "path", "Between steps")
+        key = Column("place", "path", "Lines between steps")
         table = self._table("lines", key, places, measures, between_ns)
         table.columns = [
             replace(c, heading="of loop") if c.key == _SHARE.key else c for c in table.columns
@@ -188,11 +188,13 @@ class _Slowest:
             host = [v for c, v in measures.items() if c not in (CALLS, DEVICE, NOT_FORWARD)]
             cost = measures[DEVICE] if self.on_device else np.nansum(host, axis=0)
         ranks = self._loop.ranks
-        scope = "a step" if self._loop.steps else "in all"
+        scope = ", a step" if self._loop.steps else ", in all"
+        if "step" in key.heading:
+            scope = ""
         if ranks > 1:  # so that they compare with the step's time
             scope += ", mean of ranks"
             measures = {column: values / ranks for column, values in measures.items()}
-        keys = [replace(key, heading=f"{key.heading}, {scope}")]
+        keys = [replace(key, heading=f"{key.heading}{scope}")]
         order = largest_first(cost, keep=cost > _NEGLIGIBLE * np.nansum(cost))[:_ROWS]
         table = tabulate(view, keys, rows.labels, measures, order)
         for row in table.rows:
