@@ -23,7 +23,8 @@ _LARGE_SHARE, _VERY_LARGE_SHARE = 0.025, 0.1
 _UNMOVED = 0.015
 _QUICK_STEPS = (0.1, 0.4)  # the quantiles between which a node's quick time was taken
 _NEARLY_ALL = 0.8
-_UNFELT = 0.6
+_UNFELT = 0.6  # of the machine's change, by a row that is one kernel
+_UNSURE_LOSS = 0.25  # of the time that a row lost to other processes
 # For a call that is slow in only some steps, as a share of the whole and a multiple of all others.
 _OCCASIONAL_SHARE, _OCCASIONAL_LEAD = 0.1, 4
 _RARE_CALLS = 0.5  # a step
@@ -271,12 +272,13 @@ def _expected(
     effects = [work * math.expm1(end) for work in (least_work, most_work) for end in (low, high)]
 
     # A quick step escapes other processes, except in calls that outlast a time slice.
-    lost = []
+    lost = []  # the most of each row, as a share
     for side, ns in enumerate((old_ns, times.new_ns)):
-        left_ns = np.clip(ns[in_step].sum() - (raw_ns - preempted_ns)[side], 0, None)
-        lost.append(np.minimum(left_ns, ns * preempted_ns[side] / max(raw_ns[side], 1)))
-    lowest_ns = (old_ns + np.min(effects, axis=0)) * (1 - lost[0] / old_ns)
-    return np.maximum(lowest_ns, old_ns * 1e-3), old_ns + np.max(effects, axis=0) + lost[1]
+        left_ns = max(ns[in_step].sum() - (raw_ns - preempted_ns)[side], 0)
+        lost.append(np.minimum(left_ns / ns, min(preempted_ns[side] / max(raw_ns[side], 1), 0.99)))
+    ratio, unsure = (1 - lost[0]) / (1 - lost[1]), 1 + _UNSURE_LOSS * np.maximum(*lost)
+    lowest_ns = (old_ns + np.min(effects, axis=0)) * np.minimum(ratio, 1) / unsure
+    return lowest_ns, (old_ns + np.max(effects, axis=0)) * np.maximum(ratio, 1) * unsure
 
 
 def _one_kernel(rows: Paired) -> Measures:
