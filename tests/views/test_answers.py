@@ -89,6 +89,11 @@ def test_a_fold_does_not_hide_the_one_slow_layer():
     assert (times["GPT.h.5.mlp.fc"], times["GPT.h.{0-4,6-11}.mlp.fc"]) == (30 * MS, 33 * MS)
 
 
+def test_a_layer_that_other_processes_may_have_held_up_is_still_folded():
+    profile = replace(gpt(slow=5), steps=three_steps(400, preempted_ns=[300 * MS] * 3)["steps"])
+    assert view(profile, "summary").sections[0].rows[0]["path"] == "GPT.h.*.mlp.fc"
+
+
 @pytest.mark.parametrize("limit", [None, 10])
 def test_identical_blocks_are_shown_alike(limit):
     table = view(gpt(), "modules", limit=limit, per_step=True)
@@ -249,7 +254,7 @@ def test_the_first_screen_ranks_by_the_side_that_bounds_the_step(busy_ms, side, 
             op aten::mm @3 {each_step(1)}
               kernel gemm device={3 * busy_ms * MS}
         """,
-        **three_steps(20),
+        **three_steps(20, preempted_ns=[5 * MS] * 3),
         device=Device(3 * busy_ms * MS, 3 * (20 - busy_ms) * MS, 0),
     )
     table, text = view(profile, "summary"), text_of(profile)
@@ -261,6 +266,7 @@ def test_the_first_screen_ranks_by_the_side_that_bounds_the_step(busy_ms, side, 
         == (3 if side == "device" else 2)
     )
     assert f"The {side} bounds the step" in text and f"Phases on the {side}" in text
+    assert ("lost to other processes" in text) == (side == "host")
     assert "host fwd" in text and "host fwd" in text_of(profile, "modules")
 
 

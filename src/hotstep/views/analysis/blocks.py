@@ -15,6 +15,7 @@ from hotstep.views.analysis.module_rows import own_by_module
 _NUMBERED = re.compile(r"(|.*_)([0-9]{1,9})")
 # A module stands out if it costs this many times its like, and the excess is this share of all.
 _TIMES_ITS_LIKE, _LEAST_EXCESS = 2, 0.03
+_BY_CHANCE = 0.25  # of the time lost to other processes, what may fall on one module
 _MOST_LEVELS = 4
 
 
@@ -33,13 +34,15 @@ def fold(attribution: Attribution) -> Blocks:
     own time in the loop stands out: a fold must not hide the one slow layer."""
     modules, loop = attribution.profile.modules, Loop(attribution)
     cost = own_by_module(attribution, loop.weight + np.nan_to_num(loop.device_ns))
+    lost_ns = (loop.mean_of(attribution.profile.steps.preempted_ns) or 0) * loop.ranks
+    least_ns = _LEAST_EXCESS * cost.sum() + _BY_CHANCE * lost_ns
     levels = np.zeros(len(modules), np.intp)
     for _ in range(_MOST_LEVELS):
         blocks = _fold(modules, levels.tolist())
         order = np.lexsort((cost, blocks.of_module))
         sizes = blocks.sizes.astype(np.intp)
         usual = cost[order][np.cumsum(sizes) - sizes + (sizes - 1) // 2][blocks.of_module]
-        stands_out = (cost > _TIMES_ITS_LIKE * usual) & (cost - usual > _LEAST_EXCESS * cost.sum())
+        stands_out = (cost > _TIMES_ITS_LIKE * usual) & (cost - usual > least_ns)
         if not stands_out.any():
             break
         levels += stands_out

@@ -138,7 +138,7 @@ def _preempted(loop: Loop) -> str | None:
     lost_ns, cpu_ns = loop.mean_of(steps.preempted_ns) or 0, loop.mean_of(steps.cpu_ns) or 0
     # Both are as measured, and the step's time is without hotstep's own work.
     share = lost_ns / max(lost_ns + cpu_ns, loop.wall_ns, 1)
-    if share < LEAST_SHARE:
+    if share < LEAST_SHARE or bound(loop).on_device:  # which works on while the host is held up
         return None
     return (
         f"{duration(share * loop.wall_ns)} a step ({share:.0%}) is lost to other processes, and"
