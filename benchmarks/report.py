@@ -23,6 +23,7 @@ PROJECTS_PYTHON = ROOT / "build/envs/projects/bin/python"
 _TIMED = """async (action) => {
     const start = action ? performance.now() : 0;
     const find = (selector) => document.querySelector(selector);
+    while (!find("nav a")) await new Promise(requestAnimationFrame);
     if (action?.text) {
         find(action.on).value = action.text;
         find(action.on).dispatchEvent(new Event("input"));
@@ -35,6 +36,7 @@ _ACTIONS = {
     "draw the flame graph": {"on": "nav [data-route=flame]"},
     "search it": {"on": "main input", "text": "aten"},
     "zoom it": {"on": ".flame g:nth-of-type(4)"},
+    "draw the timeline": {"on": "nav [data-route=timeline]"},
     "show the source": {"on": "nav [data-route=source]"},
     "show the functions": {"on": "nav [data-route=functions]"},
     "sort them": {"on": "th:nth-child(3) button"},

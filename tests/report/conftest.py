@@ -33,6 +33,8 @@ def visit(browser, tmp_path):
         page.on("dialog", lambda dialog: (trouble.append("a dialog"), dialog.dismiss()))
         page.on("request", lambda r: r.url.startswith(path.as_uri()) or trouble.append(r.url))
         page.goto(f"{path.as_uri()}#{route}")
+        if settings.get("java_script_enabled", True):
+            page.locator("nav a, iframe").first.wait_for(state="attached")
         return page
 
     yield open_page

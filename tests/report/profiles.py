@@ -116,7 +116,7 @@ def looping(kernels=False):
         cpu_peaks=Peaks("a CPU", {"float32": 1e11}, {1 << 30: 1e10}),
     )
     names = [profile.frame_of(node).name for node in range(len(profile.nodes))]
-    calls = [("Net", 0, 8), ("aten::mm", 1, 4), ("run_backward", 8, 16)]
+    calls = [("Net.forward", 0, 8), ("aten::mm", 1, 4), ("run_backward", 8, 16)]
     calls += [(SMALL_GEMM, 2, 1), (LARGE_GEMM, 24, 2)] if kernels else []
 
     def timeline(title, step, overhead):

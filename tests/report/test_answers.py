@@ -77,6 +77,7 @@ def test_the_timeline_has_both_steps_on_one_scale_with_host_and_device_lanes(vis
     titles = ["A typical step, 2: 25.0 ms", "The slowest recorded step, 3: 31.2 ms"]
     expect(page.locator(".timelines h2")).to_have_text(titles)
     expect(page.locator(".lane h3")).to_have_text(["host: MainThread", "device"] * 2)
+    expect(page.locator(".level").first.locator(".call")).to_have_text(["Net", "run_backward"])
     typical, slowest = page.locator(".call", has_text="run_backward").all()
     ruler, box = page.locator(".ruler").first.bounding_box(), typical.bounding_box()
     in_ms = 33.75 / ruler["width"]

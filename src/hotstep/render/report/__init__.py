@@ -1,6 +1,7 @@
 """Writes a Page as one offline HTML file. Its script draws the numbers that it is given."""
 
 import base64
+import gzip
 import hashlib
 import json
 import re
@@ -36,7 +37,7 @@ def html(page: Page) -> str:
         "version": __version__,
         "summary": escape(terminal.render(replace(page.summary, commands=[]))),
         "licences": escape(_read("vendor", "LICENSES.txt")),
-        "data": text.replace("<", "\\u003c"),  # so that no name can end the element
+        "data": base64.b64encode(gzip.compress(text.encode(), 6, mtime=0)).decode(),
         "style": style,
         "library": library,
         "script": script,

@@ -269,7 +269,8 @@ class _Splitter:
         )
         first = device_ns if self._tables.on_device else np.maximum(host_ns, device_ns)
         order = np.lexsort((-host_ns, -first, whole))
-        order = order[((cost(*measures) > 0) & wanted[whole])[order]]
+        happened = (np.rint(host_ns + device_ns) > 0) | (measures.get(CALLS, 0) > 0)
+        order = order[(happened & wanted[whole])[order]]
         sizes = np.bincount(whole[order], minlength=len(owners))
         place = np.arange(len(order)) - np.searchsorted(whole[order], whole[order])
         order = order[place < MOST_PARTS]

@@ -10,7 +10,7 @@ from hotstep.model.ranks import is_transfer
 from hotstep.model.steps import Timeline
 from hotstep.model.table import Row
 from hotstep.model.units import duration
-from hotstep.views.analysis.attribution import Attribution
+from hotstep.views.analysis.attribution import Attribution, holds
 from hotstep.views.analysis.source import is_recording, sees_everything, source_name
 from hotstep.views.page.frames import Frames
 from hotstep.views.tree.flame import shown_nodes
@@ -49,8 +49,14 @@ def timelines(attribution: Attribution, frames: Frames) -> Timelines:
 
 
 def _step(attribution: Attribution, timeline: Timeline, frames: Frames) -> Row:
-    profile, node = attribution.profile, timeline.node
-    start, ns = (np.rint(x).astype(np.int64) for x in (timeline.start_ns, timeline.duration_ns))
+    profile, node, entry = attribution.profile, timeline.node, np.arange(len(timeline.node))
+    # A recording times a module's outermost frame, and not the module, which lasts just as long.
+    above = attribution.nodes.parent[node]
+    opens = holds(profile.is_kind(Kind.MODULE), above) & ~np.isin(above, node)
+    node, entry = np.append(node, above[opens]), np.append(entry, entry[opens])
+    start, ns = (
+        np.rint(x[entry]).astype(np.int64) for x in (timeline.start_ns, timeline.duration_ns)
+    )
     span_ns = int(max((start + ns).max(initial=1), timeline.wall_ns))
     on_device = profile.is_kind(*DEVICE_KINDS)[node]
     # A function that is open throughout, as the training loop is, would only take up a level.

@@ -36,7 +36,8 @@ function writeAddress(method, state) {
 
 function remember(settings) {
   for (const [key, value] of Object.entries(settings)) here.settings[key] = String(value || "");
-  writeAddress("replaceState", history.state);
+  // Browsers limit how often an address may be written.
+  if (location.hash !== address(here.route, here.settings)) writeAddress("replaceState", history.state);
 }
 
 // How far things are scrolled and what has the focus, which an address does not say.

@@ -29,7 +29,7 @@ function choice({ key, label, options }) {
   const named = options.findIndex(({ title }) => title === setting(key));
   const holding = [named, ...options.keys()].find((at) => at >= 0 && opens(options[at].blocks, here.route));
   const chosen = holding ?? Math.max(named, 0);
-  if (chosen || named > 0) remember({ [key]: options[chosen].title });
+  if (chosen !== Math.max(named, 0)) remember({ [key]: options[chosen].title, fold: "" });
   const choose = (at) => {
     here.route = tabOf(here.route);
     remember({ [key]: options[at].title, fold: "", rows: "" });
@@ -57,9 +57,9 @@ function findingElement({ kind, message, advice, source, saving, links }) {
     "article",
     { class: "finding card" },
     caption,
-    element("p", {}, message),
+    element("p", {}, withCode(message)),
     source && element("pre", {}, highlighted(source)),
-    element("p", { class: "advice" }, advice),
+    element("p", { class: "advice" }, withCode(advice)),
   );
 }
 

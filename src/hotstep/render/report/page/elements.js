@@ -1,6 +1,15 @@
 // Builds the page's elements. Text only ever becomes text nodes, never markup.
 
-const report = JSON.parse(document.getElementById("data").textContent);
+// JSON, gzipped so that the page fits a mail, in base 64.
+async function unpack(text) {
+  const bytes = atob(text);
+  const packed = new Blob([new Uint8Array(bytes.length).map((_, at) => bytes.charCodeAt(at))]);
+  const json = new Response(packed.stream().pipeThrough(new DecompressionStream("gzip"))).json();
+  document.querySelector("main").replaceChildren(); // the summary as text, which is no longer needed
+  return json;
+}
+
+const report = await unpack(document.getElementById("data").textContent);
 const texts = [];
 for (const text of report.texts) texts.push(Array.isArray(text) ? `${texts[text[0]]}:${text[1]}` : text);
 const narrow = matchMedia("(max-width: 700px)");
@@ -51,9 +60,12 @@ function matcher(key) {
   return words.length ? (text) => words.every((word) => text.includes(word)) : null;
 }
 
+// A sentence has commands between backticks.
+const withCode = (text) => text.split(/`([^`]+)`/).map((part, at) => (at % 2 ? element("code", {}, part) : part));
+
 function paragraphs(sentences, style) {
   if (!sentences?.length) return null;
-  return element("div", { class: style }, sentences.map((text) => element("p", {}, text)));
+  return element("div", { class: style }, sentences.map((text) => element("p", {}, withCode(text))));
 }
 
 const variable = (name) => `--${name.replaceAll(" ", "-")}`;

@@ -117,7 +117,7 @@ function follow(event) {
 }
 
 function setScope(chosen) {
-  remember({ scope: chosen === report.scopes[0] ? "" : chosen.name });
+  remember({ scope: chosen === report.scopes[0] ? "" : chosen.name, fold: "" });
   const spot = currentSpot();
   const row = draw();
   returnTo(spot);

@@ -211,7 +211,7 @@ class Table {
       const list = column.unit === "prose" ? sentences : this.block.listing && column.unit === "ns" ? times : hidden;
       list.push([column.heading, cellText(column, value)]);
     });
-    const rows = sentences.map(([, text]) => across("sentences", text));
+    const rows = sentences.map(([, text]) => across("sentences", withCode(text)));
     if (times.length) rows.push(across("times", times.map((pair) => pair.join("\xa0")).join(" · ")));
     if (row !== this.open) return rows;
     const facts = { also: this.beside("also", row), why: this.beside("why", row), hidden };

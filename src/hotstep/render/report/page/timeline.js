@@ -1,6 +1,7 @@
 // The kept steps, one above the other on one scale, each with lanes for the host and the device.
 
 const LEAST_LABELLED = 24; // pixels
+const TICK_WIDTH = 60;
 const FAINTEST = 0.25;
 
 class Timelines {
@@ -56,7 +57,8 @@ class Timelines {
     this.element = element("section", {}, tools, this.details.element, this.canvas, said);
     this.paint = onNewWidth(tools, () => this.draw());
     const [level, at] = setting("at").split(".").map(Number);
-    this.describe((this.cursor = this.levels[level]?.calls[at] ?? this.levels[0]?.calls[0]));
+    const longest = this.levels[0]?.calls.reduce((best, call) => (call.ns > best.ns ? call : best));
+    this.describe((this.cursor = this.levels[level]?.calls[at] ?? longest));
   }
 
   laneElement({ name, levels }) {
@@ -115,11 +117,11 @@ class Timelines {
       }
       row.replaceChildren(...drawn);
     }
-    const least = (to - from) / Math.max(width / 90, 1);
+    const least = (to - from) / Math.max(width / (1.5 * TICK_WIDTH), 1);
     const gap = [1, 2, 5, 10].map((n) => n * 10 ** Math.floor(Math.log10(least))).find((each) => each >= least);
     for (const ruler of this.rulers) {
       // Far into a step, three digits would not tell neighbouring ticks apart.
-      const ticks = Array.from({ length: Math.ceil((to - from) / gap - 0.5) }, (_, n) => {
+      const ticks = Array.from({ length: Math.ceil(((to - from) / gap) * (1 - TICK_WIDTH / width)) }, (_, n) => {
         const tick = element("span", {}, from && n ? `+${duration(n * gap)}` : duration(from + n * gap));
         tick.style.left = `${x(from + n * gap)}px`;
         return tick;
