@@ -109,6 +109,7 @@ def test_a_device_side_assert_is_the_programs_own_error():
     assert "report it" not in run.screen
     assert "/hotstep/" not in run.screen.partition("RuntimeError")[0]
     assert run.profile.data.run.steps == 3
+    assert not run.profile.data.steps.wall_ns[2] < 46e6  # true, or not known
 
 
 def test_each_replay_is_a_step_with_its_device_time():

@@ -130,8 +130,9 @@ def test_each_step_has_its_own_time_and_the_host_never_waits():
 
 def test_a_host_that_catches_up_now_and_then_has_no_slow_step():
     gpu.device.sim_product_ns(3 * PRODUCT)
-    steps = record(lambda: train(10, lambda step: step == 8 and BATCH.cpu())).data.steps
-    assert steps.wall_ns[8] == pytest.approx(3 * STEP, rel=0.5)
+    data = record(lambda: train(10, lambda step: step == 8 and BATCH.cpu())).data
+    assert data.steps.wall_ns[8] == pytest.approx(3 * STEP, rel=0.5)
+    assert "slowest" not in [timeline.title for timeline in data.timelines]
 
 
 def test_idle_time_goes_to_the_line_that_was_running():

@@ -9,9 +9,10 @@ from hotstep.model.frames import Phase
 from hotstep.model.nodes import Measures
 from hotstep.model.notes import Note, Topic
 from hotstep.model.profile import Profile
-from hotstep.model.steps import Steps
+from hotstep.model.steps import Steps, Timeline
 from hotstep.model.units import counted
 from hotstep.record.spool.records import DeviceTime
+from hotstep.record.steps.log import SINGLE_ROWS
 from hotstep.record.writer.capture import Capture
 from hotstep.record.writer.steps import FoundSteps
 
@@ -58,13 +59,18 @@ def with_device_times(
     ]
     # The program ended, or the device failed, before the device had got there.
     unknown = edges[2] > ticks[-1]
+    unfinished = int(host.count[unknown].sum())
+    if unfinished and unknown[host.warmup == 0].all():
+        unknown[:] = True  # or warm-up would be taken for the loop
     wall_ns[unknown], overhead[unknown] = np.nan, 0
     steps = host.lasting(wall_ns, np.rint(np.maximum(gap_ns, 0)))
     profile = _with_steps(profile, replace(steps, overhead_ns=np.rint(overhead)))
     notes = [Note("A step lasts until the device has done its work.", Topic.DEFINITION)]
-    if unknown.any():
-        last = counted(int(host.count[unknown].sum()), "step")
-        notes.append(Note(f"The device had not finished {last}, which have no time.", Topic.STEPS))
+    if unfinished:
+        text = (
+            f"No time is known for {counted(unfinished, 'step')} that the device had not finished."
+        )
+        notes.append(Note(text, Topic.STEPS))
     return replace(profile, notes=[*profile.notes, *notes])
 
 
@@ -104,11 +110,26 @@ def _with_steps(profile: Profile, steps: Steps) -> Profile:
     run = replace(
         run, accounting=parts, overhead_ns=overhead_ns, wall_ns=sum(astuple(parts)) + overhead_ns
     )
-    known = dict(zip(steps.index[steps.count == 1], steps.wall_ns[steps.count == 1], strict=True))
-    timelines = [
-        replace(timeline, wall_ns=round(ns))
-        if (ns := known.get(timeline.step, 0)) > 0
-        else timeline
-        for timeline in profile.timelines
-    ]
-    return replace(profile, run=run, steps=steps, timelines=timelines)
+    return replace(profile, run=run, steps=steps, timelines=_timelines(profile, steps))
+
+
+def _timelines(profile: Profile, steps: Steps) -> list[Timeline]:
+    """The host chose them, and its slowest step may only have been waiting for earlier ones."""
+    single = (steps.count == 1) & (steps.warmup == 0) & ~np.isnan(steps.forward_ns)
+    lasted = dict(zip(steps.index[single], steps.wall_ns[single], strict=True))
+    on_host = {timeline.title: timeline for timeline in profile.timelines}
+    kept = {
+        title: replace(timeline, wall_ns=round(lasted.get(timeline.step, timeline.wall_ns)))
+        for title, timeline in on_host.items()
+        if timeline.step in lasted or timeline.step >= SINGLE_ROWS
+    }
+    if {"slowest", "typical"} <= kept.keys():
+        lost_ns, host_lost_ns = (
+            t["slowest"].wall_ns - t["typical"].wall_ns for t in (kept, on_host)
+        )
+        if (
+            lost_ns < host_lost_ns / 2
+            or kept["slowest"].wall_ns < max(lasted.values(), default=0) / 2
+        ):
+            del kept["slowest"]
+    return list(kept.values())
