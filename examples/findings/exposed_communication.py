@@ -4,6 +4,7 @@ torchrun --standalone --nproc-per-node 2 -m hotstep run -o out/job.hotstep expos
 hotstep show out
 """
 
+import functools
 import sys
 import time
 
@@ -13,11 +14,22 @@ import torch.distributed as dist
 import hotstep
 
 
+@functools.cache
+def seconds_a_sum():
+    """So that the example is the same on a fast machine and on a slow one."""
+    values, started = torch.zeros(4_000_000), time.perf_counter()
+    for _ in range(10):
+        dist.all_reduce(values)
+    seconds = torch.tensor((time.perf_counter() - started) / 10)
+    dist.all_reduce(seconds, dist.ReduceOp.MAX)
+    return seconds.item()
+
+
 def main(healthy, steps=12):
-    statistics = torch.zeros(12_000_000)
+    statistics, seconds = torch.zeros(4_000_000), seconds_a_sum()
     for _ in range(steps):
         work = dist.all_reduce(statistics, async_op=healthy)  # found here
-        time.sleep(0.05)  # stands for a device at work
+        time.sleep(2 * seconds)  # stands for a device at work
         if work:
             work.wait()
         hotstep.step()

@@ -38,8 +38,8 @@ def _convolutions(span: Span) -> Iterator[Finding]:
     else:
         default = roof.works & roof.is_convolution & roof.of_signature(_in_default_layout, False)
         ns = span.operator_ns * default
-        spare_ns = np.clip(ns - span.of_rank(roof.least_ns), 0, MOST_OF_CONVOLUTION * ns)
-        saved = np.minimum(spare_ns, REORDERS * span.of_rank(roof.memory_ns))
+        spare_ns = np.clip(ns - span.ideal_ns(roof.least_ns), 0, MOST_OF_CONVOLUTION * ns)
+        saved = np.minimum(spare_ns, REORDERS * span.ideal_ns(roof.memory_ns))
         message = (
             f"Convolutions in the default layout take {span.share(ns.sum())}, and reorder their"
             " tensors in every call."

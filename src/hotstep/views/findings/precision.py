@@ -60,7 +60,7 @@ def _on_cpu(span: Span, peaks: Peaks, slow: str, fast: str) -> tuple[Measures, M
     """Each product's time and its saving, which is negative for a small one."""
     roof = span.roof
     products = roof.works & (roof.flops > 0) & (roof.dtype == slow)
-    flops, ns = span.of_rank(roof.flops), span.operator_ns * products
+    flops, ns = span.of_rank(roof.flops) * span.slowdown, span.operator_ns * products
     saved = np.zeros(len(ns))
     for family, rates in families(span, peaks):
         if slow in rates and fast in rates:
@@ -69,7 +69,7 @@ def _on_cpu(span: Span, peaks: Peaks, slow: str, fast: str) -> tuple[Measures, M
     if slow == "float64":  # nothing is cast, and every other operator moves half as much
         moves = roof.works & (roof.dtype == slow) & (roof.bound != "overhead")
         return ns, span.operator_ns * moves * (1 - 1 / LEAST_RATIO), slow
-    saved -= span.calls * CAST_CALL_NS + span.of_rank(roof.memory_ns) / 2
+    saved -= span.ideal_ns(span.loop.calls * CAST_CALL_NS + roof.memory_ns / 2)
     if _slows_attention(span, peaks):
         products &= ~roof.named(names.ALL_ATTENTION)
     return ns, saved * products, slow
@@ -92,7 +92,7 @@ def _slows_attention(span: Span, peaks: Peaks) -> bool:
     for family, rates in families(span, peaks)[2:]:
         if "float32" in rates and "bfloat16" in rates:
             lost_ns += flops[family].sum() * 1e9 * (1 / rates["bfloat16"] - 1 / rates["float32"])
-    return span.is_worth(lost_ns, 0.02)
+    return span.is_worth(lost_ns * span.slowdown, 0.02)
 
 
 def _on_device(span: Span, peaks: Peaks, slow: str, fast: str) -> tuple[Measures, Measures, str]:

@@ -37,7 +37,7 @@ def find(span: Span) -> Iterator[Finding]:
     works = roof.works & model & roof.of_signature(_varies, False)
     ns = span.operator_ns * works
     # A product still has to read its weights.
-    floor_ns = span.calls * CALL_NS + span.of_rank(roof.memory_ns) * roof.is_product
+    floor_ns = span.calls * CALL_NS + span.ideal_ns(roof.memory_ns) * roof.is_product
     saved = np.maximum(ns - np.maximum(ns * 2 / (shortest + longest), floor_ns), 0)
     saving = span.of_work(saved.sum())
     if longest >= SHORTEST and span.is_worth(saving, LEAST_SHARE):

@@ -65,7 +65,7 @@ def find(span: Span) -> Iterator[Finding]:
 
 def _on_cpu(span: Span, peaks: Peaks) -> Iterator[_Reason]:
     roof, switches = span.roof, span.profile.run.switches
-    least_ns = span.of_rank(roof.least_ns)
+    least_ns = span.ideal_ns(roof.least_ns)
     yield _Reason(
         roof.denormals >= LEAST_DENORMALS,
         "Some of its values are denormal.",
@@ -78,12 +78,12 @@ def _on_cpu(span: Span, peaks: Peaks) -> Iterator[_Reason]:
             roof.works,
             f"{switches.threads} threads share {counted(switches.cores, 'core')}.",
             f"Call torch.set_num_threads({switches.cores}) at the start.",
-            least_ns,
+            span.of_rank(roof.least_ns),  # its own threads are what preempts it
             1 - switches.cores / switches.threads,
             tunable=True,
         )
     rate = peaks.products.get("float32", np.inf)
-    in_float32_ns = np.maximum(span.of_rank(roof.flops) * 1e9 / rate, span.of_rank(roof.memory_ns))
+    in_float32_ns = span.ideal_ns(np.fmax(roof.flops * 1e9 / rate, roof.memory_ns))
     yield _Reason(
         (roof.flops > 0) & ~np.isin(roof.dtype, ("float32", "float64", "")) & _lags(span, peaks),
         "This CPU has no fast kernel for it in that type.",

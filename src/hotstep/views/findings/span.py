@@ -41,6 +41,19 @@ class Span:
         """One of the loop's or the roofline's measures, in which ranks are summed."""
         return np.asarray(np.nan_to_num(values) * self.counts / self.ranks)
 
+    @cached_property
+    def slowdown(self) -> float:
+        """How many times longer other processes made the calls."""
+        lost_ns = self.loop.mean_of(self.profile.steps.preempted_ns) or 0
+        if self.attribution.has_device or not lost_ns:
+            return 1
+        cpu_ns = self.loop.mean_of(self.profile.steps.cpu_ns) or self.wall_ns
+        return 1 + lost_ns / max(cpu_ns, 1)
+
+    def ideal_ns(self, ns: Measures) -> Measures:
+        """A time that follows from the peaks, fit to be compared with measured ones."""
+        return self.of_rank(ns) * self.slowdown
+
     def in_all_steps(self, value: float) -> float:
         return value * (self.steps or 1)
 
@@ -92,7 +105,8 @@ class Span:
     @cached_property
     def faults_ns(self) -> Measures:
         """The part of self_ns that went to page faults."""
-        return np.asarray(self.causes.host_ns[Cause.ALLOCATION] * (self.loop.page_faults > 0))
+        ns = self.causes.host_ns[Cause.ALLOCATION] * (self.loop.page_faults > 0)
+        return np.minimum(ns * self.slowdown, self.self_ns)
 
     @cached_property
     def operator_ns(self) -> Measures:

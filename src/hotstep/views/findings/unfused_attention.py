@@ -91,7 +91,7 @@ def _fused_ns(span: Span, heads: Mask) -> float:
     """A fused kernel does the same products, and one more in backward."""
     roof, cpu, backward = span.roof, span.roof.cpu, span.attribution.in_backward
     products = heads & roof.works & (roof.flops > 0)
-    flops = span.of_rank(roof.flops) * np.where(backward, 1.25, 1)
+    flops = span.of_rank(roof.flops) * span.slowdown * np.where(backward, 1.25, 1)
     rate = roof.peak_flops * REACHED_ON_DEVICE
     if cpu and not span.attribution.has_device:
         for where, rates in ((~backward, cpu.attention), (backward, cpu.attention_backward)):
