@@ -18,7 +18,7 @@ LEAST_SHARE = 0.4
 FEWEST_OPERATORS, FEWEST_OPERATORS_A_STEP = 5000, 20
 FEWEST_TURNS, LEAST_IN_LOOP = 3, 0.4
 PYTHON_A_CALL_NS = 10_000  # more Python than this for each operator is doing something else
-SAVED = 0.5  # as by twice the batch in half as many calls
+SAVED = 0.75  # as by four times the batch in a quarter of the calls
 
 _PARTICULAR = ("tiny-ops", "debug-mode", "slow-optimizer", "unused-graph")
 
