@@ -6,14 +6,15 @@ import sys
 import torch
 from torch import nn
 
-M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
+M_MXFAST, M_TRIM_THRESHOLD, M_MMAP_MAX = 1, -1, -4
 
 
 def main(healthy, steps=20):
-    if healthy:  # as the two variables in the advice do
+    if healthy:
         libc = ctypes.CDLL(None)
         libc.mallopt(M_MMAP_MAX, 0)
         libc.mallopt(M_TRIM_THRESHOLD, -1)
+        libc.mallopt(M_MXFAST, 0)
     model, states = nn.Linear(8, 12_000).requires_grad_(False), torch.randn(1000, 8)
     for _ in range(steps):
         scores = model(states)  # found here

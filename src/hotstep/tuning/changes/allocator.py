@@ -13,6 +13,7 @@ def allocator() -> None:
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(-4, 0)  # M_MMAP_MAX: take large blocks from the heap too
         mallopt(-1, -1)  # M_TRIM_THRESHOLD: never shrink the heap
+        mallopt(1, 0)  # M_MXFAST: or small freed blocks split the large ones, and the heap grows
 
 
 def plan(evidence: Evidence) -> Plan | str:
@@ -21,7 +22,7 @@ def plan(evidence: Evidence) -> Plan | str:
     facts = evidence.facts
     edit = (
         "Before the model is made: `libc = ctypes.CDLL(None); libc.mallopt(-4, 0);"
-        " libc.mallopt(-1, -1)`."
+        " libc.mallopt(-1, -1); libc.mallopt(1, 0)`."
     )
     promise = min(facts.system, facts.page_faults_per_second * _SECONDS_A_FAULT)
     return Plan([Option(edit, "torch")], promise, f"page faults take under {promise + 0.005:.0%}")
