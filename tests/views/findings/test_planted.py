@@ -14,10 +14,14 @@ from torch import nn
 
 import hotstep
 from hotstep.views import view
+from hotstep.views.analysis.attribution import Attribution
+from hotstep.views.analysis.roofline import Roofline
 from tests.record.helpers import example, record
 from tests.shared_files import EXAMPLES
+from tests.views.findings.drawn import CPU
 
 MS = 1_000_000
+_PARTS = ("", "steady_", "between_")
 
 
 @pytest.fixture(autouse=True)
@@ -51,16 +55,27 @@ def planted(kind, healthy, *arguments, **options):
     return record(lambda: main(healthy, *arguments), **options).data
 
 
-def evenly_timed(profile):
-    """As if every call took a microsecond, so that a busy machine changes nothing."""
-    nodes, steps = profile.nodes, profile.steps
-    nodes = replace(nodes, self_ns=nodes.calls * 1e3, steady_self_ns=nodes.steady_calls * 1e3)
-    step_ns = nodes.steady_self_ns.sum() / (profile.run.steady_steps or 1)
+def evenly_timed(profile, with_work=False):
+    """As if every call took a microsecond, and its work went at a fixed rate if that counts.
+
+    A busy machine then changes nothing.
+    """
+    nodes, roof = profile.nodes, Roofline(Attribution(profile))
+    work_ns = np.nan_to_num(roof.flops) / 80 + np.nan_to_num(roof.bytes) / 2 if with_work else 0
+    each_ns = 1e3 + work_ns / np.maximum(nodes.calls, 1)
+    times = {f"{part}self_ns": getattr(nodes, f"{part}calls") * each_ns for part in _PARTS}
+    nodes = replace(nodes, **times, page_faults=np.zeros(len(nodes)))
+    step_ns, between_ns = (
+        np.full(len(profile.steps), np.nansum(ns) / (profile.run.steady_steps or 1))
+        for ns in (nodes.steady_self_ns, nodes.between_self_ns)
+    )
     return replace(
         profile,
-        run=replace(profile.run, wall_ns=None),
+        run=replace(profile.run, wall_ns=None, cpu_peaks=CPU),
         nodes=nodes,
-        steps=replace(steps, wall_ns=np.full(len(steps), step_ns)),
+        steps=replace(
+            profile.steps, wall_ns=step_ns, between_ns=between_ns, preempted_ns=0 * step_ns
+        ),
         step_samples=profile.step_samples[:0],
         timelines=[],
     )
@@ -112,6 +127,24 @@ def test_findings_that_rest_on_counts(kind, every):
     evidence = "200 turns dispatches 1,000 operators" if kind == "tiny-ops" else "300 autograd"
     assert evidence in row["message"]
     assert particular(planted(kind, True, 12, every=every)) == []
+
+
+@pytest.mark.parametrize(
+    ("kind", "steps"),
+    [
+        ("precision", 3),
+        ("slow-optimizer", 3),
+        ("memory-layout", 3),
+        ("unfused-attention", 3),
+        ("padding", 3),
+        ("repeated-prefix", 12),
+        ("debug-mode", 3),
+        ("dispatch-bound", 100),
+    ],
+)
+def test_findings_that_rest_on_what_operators_were_given(kind, steps):
+    the_one(evenly_timed(planted(kind, False, steps), kind != "dispatch-bound"), kind)
+    assert found(evenly_timed(planted(kind, True, steps), True), kind) == []
 
 
 def test_without_steps_the_loop_over_samples_is_named_and_not_the_main_loop():

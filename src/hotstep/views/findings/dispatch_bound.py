@@ -47,13 +47,15 @@ def find(span: Span) -> Iterator[Finding]:
     place, saving = span.lines.call_of_model(ns), SAVED * unexplained_ns
     if not span.saved_by("tiny-ops") and (loop := _short_loop(span, ns)):
         place, turns, loop_ns = loop
-        message += f" This loop of {turns:,.0f} turns is {loop_ns / ns.sum():.0%} of it."
-        advice = "Do its turns in one pass if they are independent, or else use a larger batch."
+        message += f" This loop is {loop_ns / ns.sum():.0%} of it."
+        advice = (
+            "Do in one pass whatever no later turn of it needs, or give each turn a larger batch."
+        )
         saving = max(saving, min(loop_ns * (1 - 1 / turns), unexplained_ns))
     yield span.finding(
         "dispatch-bound",
         message,
-        f"{advice} torch.compile makes fewer calls too.",
+        f"{advice} Or try torch.compile.",
         place,
         module=span.module_of(ns),
         saving_ns=saving,

@@ -13,8 +13,8 @@ from hotstep.views.findings.finding import Finding
 from hotstep.views.findings.span import Span
 
 LEAST_SHARE_OF_COPIES = 0.1
-REORDERS = 3  # times the least memory traffic, to reorder a convolution's tensors and back
-MOST_OF_CONVOLUTION = 0.5
+REORDERS = 10  # the most that reordering takes, in times the least memory traffic
+SAVED = 0.7  # of the time by which a convolution misses the peak
 FEWEST_CHANNELS = 8  # fewer do not fill a vector in channels_last
 
 
@@ -38,7 +38,7 @@ def _convolutions(span: Span) -> Iterator[Finding]:
     else:
         default = roof.works & roof.is_convolution & roof.of_signature(_in_default_layout, False)
         ns = span.operator_ns * default
-        spare_ns = np.clip(ns - span.ideal_ns(roof.least_ns), 0, MOST_OF_CONVOLUTION * ns)
+        spare_ns = SAVED * np.maximum(ns - span.ideal_ns(roof.least_ns), 0)
         saved = np.minimum(spare_ns, REORDERS * span.ideal_ns(roof.memory_ns))
         message = (
             f"Convolutions in the default layout take {span.share(ns.sum())}, and reorder their"

@@ -18,7 +18,10 @@ from hotstep.views.findings.span import Span
 LEAST_SHARE = 0.1
 LEAST_RATIO = 1.5  # of the peaks
 MOST_RATIO_ON_DEVICE = 3  # real layers wait for memory long before they reach the 16-bit peak
-REACHED = 0.7  # of the faster type's peak, on a CPU
+# On a CPU: how far below its peak a product may be with all its time still arithmetic, and how much
+# of the gain between the peaks it gets.
+SLACK, REACHED = 1.25, 0.85
+CLEARLY_FASTER = 1.2
 CAST_CALL_NS = 20_000  # for autocast to cast a product's inputs, however small they are
 
 # Libraries that train a model have a setting for it, by how one of their files ends.
@@ -64,8 +67,8 @@ def _on_cpu(span: Span, peaks: Peaks, slow: str, fast: str) -> tuple[Measures, M
     saved = np.zeros(len(ns))
     for family, rates in families(span, peaks):
         if slow in rates and fast in rates:
-            gain_ns = flops * 1e9 * (1 / rates[slow] - 1 / (REACHED * rates[fast]))
-            saved[family] = np.minimum(gain_ns, ns * (1 - rates[slow] / rates[fast]))[family]
+            arithmetic_ns = np.minimum(ns, SLACK * flops * 1e9 / rates[slow])
+            saved[family] = arithmetic_ns[family] * (1 - rates[slow] / (REACHED * rates[fast]))
     if slow == "float64":  # nothing is cast, and every other operator moves half as much
         moves = roof.works & (roof.dtype == slow) & (roof.bound != "overhead")
         return ns, span.operator_ns * moves * (1 - 1 / LEAST_RATIO), slow
@@ -87,12 +90,13 @@ def families(span: Span, peaks: Peaks) -> list[tuple[Mask, dict[str, float]]]:
 
 
 def _slows_attention(span: Span, peaks: Peaks) -> bool:
-    """Some CPUs' kernel for its backward is many times slower in bfloat16."""
-    flops, lost_ns = span.of_rank(span.roof.flops), 0.0
-    for family, rates in families(span, peaks)[2:]:
-        if "float32" in rates and "bfloat16" in rates:
-            lost_ns += flops[family].sum() * 1e9 * (1 / rates["bfloat16"] - 1 / rates["float32"])
-    return span.is_worth(lost_ns * span.slowdown, 0.02)
+    """A kernel for its backward that gains nothing at its best is far slower on small heads."""
+    rates, ns = (
+        peaks.attention_backward,
+        span.operator_ns[span.roof.named(names.ATTENTION_BACKWARD)],
+    )
+    gains = rates.get("bfloat16", 0) >= CLEARLY_FASTER * rates.get("float32", 0)
+    return not gains and span.is_worth(ns.sum(), 0.01)
 
 
 def _on_device(span: Span, peaks: Peaks, slow: str, fast: str) -> tuple[Measures, Measures, str]:
@@ -129,7 +133,7 @@ def _advice(span: Span, peaks: Peaks, slow: str, fast: str) -> str:
             short, mixed = ("bf16", "bf16") if fast == "bfloat16" else ("fp16", "16")
             advice = setting.format(short=short, mixed=mixed)
     if not on_device and _slows_attention(span, peaks):
-        advice += ", but keep scaled_dot_product_attention in float32, where it is faster"
+        advice += ", but keep scaled_dot_product_attention in float32, which suits this CPU"
     if on_device and slow == "float32" and TF32 in peaks.products:
         advice += ', or call torch.set_float32_matmul_precision("high")'
     return f"{advice}. Results change a little."

@@ -13,7 +13,7 @@ from hotstep.model.peaks import TF32
 from hotstep.model.run import Peaks
 from hotstep.model.units import counted
 from hotstep.views.findings.finding import Finding
-from hotstep.views.findings.precision import families
+from hotstep.views.findings.precision import CLEARLY_FASTER, families
 from hotstep.views.findings.span import Span
 
 LEAST_SHARE = 0.1
@@ -100,11 +100,15 @@ def _on_cpu(span: Span, peaks: Peaks) -> Iterator[_Reason]:
 
 
 def _lags(span: Span, peaks: Peaks) -> Mask:
-    """Whether the kernel for an operator's type was measured to be slower than float32's."""
+    """Whether the kernel for an operator's type was measured to be no faster than float32's."""
     roof = span.roof
     lags = np.zeros(len(span.nodes), bool)
     for family, rates in families(span, peaks):
-        faster = [dtype for dtype, rate in rates.items() if rate >= rates.get("float32", 0)]
+        faster = [
+            dtype
+            for dtype, rate in rates.items()
+            if rate >= CLEARLY_FASTER * rates.get("float32", 0)
+        ]
         lags[family] = ~np.isin(roof.dtype[family], faster) & bool(rates)
     return lags
 

@@ -56,11 +56,14 @@ def find(span: Span) -> Iterator[Finding]:
         typical = turns[line[inside]][calling_ns[inside].argmax()]
         saving = span.of_host(calling * (1 - 1 / typical))
         each = ns[inside & attribution.within_operator & ~attribution.in_backward].sum() / operators
+        # A loop between steps may be entered only once in many of them.
+        between = 2 * span.of_rank(span.loop.between_self_ns)[inside].sum() > ns[inside].sum()
+        unit = "turns a step" if between else "turns"
         also = " with its backward" if (inside & attribution.in_backward).any() else ""
         if span.is_worth(saving, LEAST_SHARE):
             yield span.finding(
                 "tiny-ops",
-                f"A loop of {typical:,.0f} turns dispatches {span.number(operators, 'operators')},"
+                f"A loop of {typical:,.0f} {unit} dispatches {span.number(operators, 'operators')},"
                 f" of {duration(each)} each. It takes {span.time(ns[inside].sum())}{also}.",
                 _ADVICE,
                 list(loops)[number],
