@@ -46,15 +46,15 @@ def test_fixed_shapes_are_exact_although_few_calls_are_looked_at(spend):
 
 def test_looking_stops_unless_time_pays_for_it(spend):
     def program(pause):
-        for length in [1] * 3000 + [2] * 3000:
-            torch.ones(length)
+        for length in [1] * 500 + [2] * 500:
+            torch.ones(length, requires_grad=True).exp().sum().backward()
             spend(pause)
 
     def longest(pause):
-        (signature,) = signatures(record(lambda: program(pause)), "aten::fill_")
+        (signature,) = signatures(record(lambda: program(pause)), "aten::exp")
         return signature.operands[0].shape
 
-    assert (longest(0), longest(200_000)) == ([1], [2])
+    assert (longest(0), longest(2_000_000)) == ([1], [2])
 
 
 class Decoder(nn.Module):

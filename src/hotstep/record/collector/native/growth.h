@@ -85,7 +85,8 @@ inline Node* place(ThreadState& thread, const Placement& at) {
 inline Node* ThreadState::add(Node* parent, Kind kind, Site site, Description description) {
   const PhaseRule& rule = recording.phases;
   // A call's Python comes before its operators, so this is in time for the first of them.
-  if (recording.look_rules.interval && !recording.with_inputs) {
+  // A collection can fall anywhere, and is no new code.
+  if (recording.look_rules.interval && !recording.with_inputs && kind != Kind::kGarbage) {
     looks.reach_new_code(now());
     g_torch->switch_looking(true);
   }
