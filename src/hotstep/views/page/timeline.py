@@ -33,16 +33,18 @@ def lacks(profile: Profile) -> str | None:
 
 def timelines(attribution: Attribution, frames: Frames) -> Timelines:
     profile = attribution.profile
-    kept = sorted(profile.timelines, key=lambda timeline: timeline.title != "typical")
+    order = {"device": 0, "typical": 1}
+    kept = sorted(profile.timelines, key=lambda timeline: order.get(timeline.title, 2))
     steps = [_step(attribution, timeline, frames) for timeline in kept]
     notes = []
     if is_recording(profile):
         notes.append("Calls are drawn as measured, with hotstep's overhead in them.")
     if any(lane["name"] == _DEVICE for step in steps for lane in step["lanes"]):
-        notes.append(
-            "A step is drawn from its start on the host until the device has done its work, so"
-            " the steps before and after it may show."
-        )
+        text = "A step is drawn from its start on the host until the device has done its work"
+        if is_recording(profile):
+            notes.append(f"{text}. Before its first kernel, the device may be on an earlier step.")
+        else:
+            notes.append(f"{text}, so the steps before and after it may show.")
     if len(profile.ranks) > 1:
         notes.append("These are of the rank that had the slowest step.")
     return Timelines(steps, notes)
