@@ -1,9 +1,13 @@
 """Time to a printed table, memory and file size, on `tiny_ops.py 150`, beside torch.profiler."""
 
+import contextlib
+import re
 import statistics
 import sys
 import tempfile
 import time
+import zipfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from benchmarks.figures import report
@@ -36,15 +40,32 @@ def seconds_to_table(profiler):
     return float(finished.output.rpartition("\nseconds ")[2].split()[0]), finished.megabytes
 
 
+def memory_under_run(file, *program):
+    """The peaks of the program and of its writer, which is no child of ours and must be watched."""
+    file.unlink(missing_ok=True)
+    writer_kilobytes = 0
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(measure, *HOTSTEP, "run", "-o", file, *program)
+        while not (file.exists() and file.stat().st_size):
+            time.sleep(0.01)
+        writer = int(zipfile.ZipFile(file).comment.split()[-1].partition(b":")[0])
+        with contextlib.suppress(OSError, TypeError):  # until it has gone
+            while True:
+                status = Path(f"/proc/{writer}/status").read_text()
+                writer_kilobytes = int(re.search(r"VmHWM:\s*(\d+)", status)[1])
+                time.sleep(0.001)
+    return running.result().megabytes, writer_kilobytes / 1024
+
+
 def main():
     with tempfile.TemporaryDirectory() as folder:
         script, file = EXAMPLES / "tiny_ops.py", Path(folder, "tiny.hotstep")
         plain = measure(*PYTHON, script, 150).megabytes
-        longer = measure(*HOTSTEP, "run", "-o", file, script, 1500).megabytes - plain
-        extra = measure(*HOTSTEP, "run", "-o", file, script, 150).megabytes - plain
-        report("extra memory, 150 steps", f"{extra:.0f} MB", "at most 60 MB", extra <= 60)
-        met = longer <= extra + 10
-        report("extra memory, 1500 steps", f"{longer:.0f} MB", "within 10 MB of that", met)
+        found = [memory_under_run(file, script, steps) for steps in (150, 1500)]
+        for steps, (program, writer) in zip((150, 1500), found, strict=True):
+            extra = program - plain
+            report(f"extra memory, {steps} steps", f"{extra:.0f} MB", "at most 20 MB", extra <= 20)
+            report("the writer's", f"{writer:.0f} MB", "at most 80 MB", writer <= 80)
         size = file.stat().st_size
         report("the file", f"{size / 1000:.0f} kB", "under 1 MB", size < 1e6)
         show = statistics.median(measure(*HOTSTEP, "show", file).seconds for _ in range(7))

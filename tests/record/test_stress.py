@@ -1,11 +1,13 @@
 """Recording is switched, started and stopped while other threads are inside operators."""
 
 import contextlib
+import queue
 import threading
 
 import torch
 
 import hotstep
+from hotstep.model.frames import Kind
 from tests.record.helpers import by
 
 
@@ -52,3 +54,28 @@ def test_starting_and_stopping_while_threads_run_operators():
                 for _ in range(20):
                     x.cos()
             assert by(recording.result.ops().rows, "name")["aten::cos"]["calls"] == 20
+
+
+def test_steps_are_cut_and_kept_while_threads_run_operators(tmp_path):
+    with busy_threads(), hotstep.profile(steps="2:", output=tmp_path / "job.hotstep") as recording:
+        for _ in range(100):
+            torch.ones(2).cos()
+            hotstep.step()
+    assert by(recording.result.ops().rows, "name")["aten::cos"]["calls"] == 98
+
+
+def test_backward_on_another_thread_finds_its_origin_while_the_first_goes_on():
+    weight, losses = torch.ones(2, requires_grad=True), queue.Queue()
+
+    def backward():
+        while (loss := losses.get()) is not None:
+            loss.backward()
+
+    with hotstep.profile() as recording:
+        (thread := threading.Thread(target=backward)).start()
+        for _ in range(200):
+            losses.put(weight.cos().sum())
+        losses.put(None)
+        thread.join()
+    data = recording.result.data
+    assert (data.nodes.origin[data.is_kind(Kind.BACKWARD)] >= 0).all()

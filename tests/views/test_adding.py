@@ -1,4 +1,4 @@
-"""A view or a finding is one module and one entry, as docs/development.md says."""
+"""A view or a finding is one module and one entry, as docs/internals.md says."""
 
 import sys
 from types import SimpleNamespace

@@ -8,7 +8,8 @@ from hotstep.api.table import Table
 from hotstep.model.builder import Builder
 from hotstep.model.frames import Kind
 from hotstep.model.run import Run
-from hotstep.record.processes import program
+
+_STARTS_PROGRAM = "hotstep.record.processes.program"
 
 
 def stack() -> Table:
@@ -16,7 +17,7 @@ def stack() -> Table:
     builder, frames = Builder(()), []
     frame = inspect.currentframe()
     # Under `hotstep run`, what lies beyond the frame that started the program is not its own.
-    while frame is not None and frame.f_globals is not vars(program):
+    while frame is not None and frame.f_globals.get("__name__") != _STARTS_PROGRAM:
         code = frame.f_code
         place = code.co_qualname, code.co_filename, code.co_firstlineno
         frames.append(builder.frame(Kind.PYTHON, *place))

@@ -82,10 +82,12 @@ class Recorder:
 
     def stop(self, error: BaseException | None) -> bytes:
         """`error` is what the program raised. Returns the journal, if it was kept in memory."""
-        self._guarded(self.steps.program_ended)
-        paused, stopped = self._core.paused_ticks(), self._read_clocks()
-        self._release()
         try:
+            try:
+                self._guarded(self.steps.program_ended)
+                paused, stopped = self._core.paused_ticks(), self._read_clocks()
+            finally:
+                self._release()
             self._overhead.read()
             for probe in self._listener.probes:
                 self._guarded(probe.stop, error)
@@ -133,6 +135,7 @@ class Recorder:
                 self.steps, self._core.clocks, self._unrecorded
             )
         earlier = self._search_heap() if was_imported_earlier else []
+        self._objects.is_complete = True
         context = ProbeContext(
             self.options,
             self.collector,
@@ -149,11 +152,10 @@ class Recorder:
     def _search_heap(self) -> list[object]:
         """Once, for all that was made before recording began."""
         torch, objects = sys.modules["torch"], self._objects
-        if objects.has_been_searched and not self.options.memory:
+        if objects.is_complete and not self.options.memory:
             return []
         bases = [torch.nn.Module, torch.optim.Optimizer, torch.autograd.profiler.profile]
         found = self._core.instances(*bases, *([torch.Tensor] if self.options.memory else []))
-        objects.has_been_searched = True
         for value in found:
             objects.has_optimizer |= is_subclass(torch.optim.Optimizer, type(value))
             if is_subclass(torch.nn.Module, type(value)):

@@ -59,7 +59,7 @@ class LiveObjects:
     """
 
     def __init__(self) -> None:
-        self.has_optimizer = self.has_been_searched = False
+        self.has_optimizer = self.is_complete = False
         self._references: dict[int, weakref.ref[Any]] = {}
         self._size_after_purge = 0
 

@@ -163,7 +163,7 @@ class FoundSteps:
         if facts.has_routine_evaluation:
             yield "The model runs without training before most steps, so that is part of them."
         if facts.has_evaluated:
-            yield "Evaluation between training steps is no part of them."
+            yield "Where the model runs without training, as in evaluation, that is between steps."
         if facts.ignored_other_threads:
             yield "hotstep.step() was called on several threads; the first one's steps count."
         if self.steps.count.max(initial=1) > 1:
