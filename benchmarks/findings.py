@@ -28,7 +28,7 @@ STEPS = {
     "slow-backward": 10,
     "precision": 20,
     "slow-optimizer": 60,
-    "memory-layout": 20,
+    "memory-layout": 60,
     "page-faults": 20,
     "unfused-attention": 15,
     "padding": 30,
@@ -40,6 +40,7 @@ STEPS = {
 }
 KINDS = {"slow-backward": "dear-backward"}
 RANKS = {"exposed-communication": 2}
+VARIABLES = {"page-faults": {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=0"}}
 
 
 def measure(name, healthy, rounds):
@@ -76,8 +77,9 @@ def as_rank(name, rounds, rank, folder):
 def compare(name, rounds):
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "benchmarks.findings", name, f"--rounds={rounds}"]
+        variables = os.environ | VARIABLES.get(name, {})
         ranks = [
-            subprocess.Popen([*command, f"--rank={rank}", f"--folder={folder}"])
+            subprocess.Popen([*command, f"--rank={rank}", f"--folder={folder}"], env=variables)
             for rank in range(RANKS.get(name, 1))
         ]
         if {rank.wait() for rank in ranks} != {0}:

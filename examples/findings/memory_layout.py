@@ -8,15 +8,18 @@ from torch import nn
 
 def block():
     return nn.Sequential(
-        nn.Conv2d(64, 64, 3, padding=1, groups=64), nn.Conv2d(64, 64, 1), nn.ReLU()
+        nn.Conv2d(24, 144, 1, bias=False),
+        nn.Conv2d(144, 144, 3, padding=1, groups=144, bias=False),
+        nn.BatchNorm2d(144),
+        nn.Conv2d(144, 24, 1, bias=False),
     )
 
 
-def main(healthy, steps=20):
+def main(healthy, steps=60):
     layout = torch.channels_last if healthy else torch.contiguous_format
-    model = nn.Sequential(block(), block()).to(memory_format=layout)
+    model = nn.Sequential(block(), block(), nn.AvgPool2d(16), nn.Flatten()).to(memory_format=layout)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
-    images = torch.randn(8, 64, 32, 32).to(memory_format=layout)
+    images = torch.randn(8, 24, 16, 16).to(memory_format=layout)
     for _ in range(steps):
         optimizer.zero_grad()
         outputs = model(images)  # found here

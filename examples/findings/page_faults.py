@@ -1,4 +1,7 @@
-"""Each step gets 48 MB from the system and gives it back. With --healthy, glibc keeps it."""
+"""Each step gets 48 MB from the system and gives it back. With --healthy, glibc keeps it.
+
+GLIBC_TUNABLES=glibc.malloc.tcache_count=0 hotstep run page_faults.py --healthy
+"""
 
 import ctypes
 import sys
@@ -6,15 +9,14 @@ import sys
 import torch
 from torch import nn
 
-M_MXFAST, M_TRIM_THRESHOLD, M_MMAP_MAX = 1, -1, -4
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
 
 
 def main(healthy, steps=20):
-    if healthy:
+    if healthy:  # as the advice's other two variables do
         libc = ctypes.CDLL(None)
         libc.mallopt(M_MMAP_MAX, 0)
         libc.mallopt(M_TRIM_THRESHOLD, -1)
-        libc.mallopt(M_MXFAST, 0)
     model, states = nn.Linear(8, 12_000).requires_grad_(False), torch.randn(1000, 8)
     for _ in range(steps):
         scores = model(states)  # found here

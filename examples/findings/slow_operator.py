@@ -1,4 +1,4 @@
-"""Walks in a graph are counted by a product of integers. With --healthy, it is one of floats."""
+"""A product in float16, which few CPUs have instructions for. With --healthy, it is in float32."""
 
 import sys
 
@@ -8,10 +8,10 @@ import hotstep
 
 
 def main(healthy, steps=20):
+    points = torch.randn(256, 256).to(torch.float32 if healthy else torch.float16)
     for _ in range(steps):
-        edges = (torch.rand(256, 256) < 0.1).to(torch.float32 if healthy else torch.int64)
-        walks = edges @ edges  # found here
-        walks.max()
+        products = points @ points  # found here
+        products.max()
         hotstep.step()
 
 

@@ -12,6 +12,7 @@ from hotstep.views.findings.finding import Finding
 from hotstep.views.findings.span import Span
 
 LEAST_PADDING = 0.3
+LEAST_TO_SORT = 0.5  # batches that are sorted already can have nearly this much
 LEAST_SHARE = 0.1
 SCALES = 0.85  # of a model's work; the rest, such as reading its weights, is the same at any length
 SORTED_AWAY = 0.7  # of the padding within a batch, when batches are made of like lengths
@@ -25,6 +26,8 @@ def find(span: Span) -> Iterator[Finding]:
     timed = [(mask, _work_ns(span, mask)) for mask in masks]
     mask, ns = max(timed, key=lambda pair: pair[0].share * pair[1].sum())
     by_sorting = SORTED_AWAY * (mask.share - mask.beyond_longest)
+    if mask.share < LEAST_TO_SORT:
+        by_sorting = 0
     message = f"{mask.share:.0%} of {mask.module}'s {mask.argument} is padding"
     if mask.beyond_longest >= by_sorting:
         message += f", and {mask.beyond_longest:.0%} lies beyond the batch's longest sequence"

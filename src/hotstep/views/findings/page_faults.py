@@ -7,11 +7,11 @@ from hotstep.views.findings.span import Span
 
 FEWEST_FAULTS = 100  # in a step
 
-# M_MMAP_MAX, M_TRIM_THRESHOLD and M_MXFAST. Without the last, small freed blocks can keep large
-# ones from merging, and the heap then grows by a tensor in every step.
+# With the thread cache on, small freed blocks can keep large ones from merging, and the heap then
+# grows by a tensor in every step.
 _ADVICE = (
-    "Have glibc keep freed memory, which takes more of it: `for p in (-4, 0), (-1, -1), (1, 0):"
-    " ctypes.CDLL(None).mallopt(*p)`."
+    "Have glibc keep freed memory: run with MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=100000000000"
+    " GLIBC_TUNABLES=glibc.malloc.tcache_count=0."
 )
 
 

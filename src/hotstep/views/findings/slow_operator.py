@@ -87,7 +87,7 @@ def _on_cpu(span: Span, peaks: Peaks) -> Iterator[_Reason]:
     yield _Reason(
         (roof.flops > 0) & ~np.isin(roof.dtype, ("float32", "float64", "")) & _lags(span, peaks),
         "This CPU has no fast kernel for it in that type.",
-        "Give it .float() inputs, outside autocast. Integers stay exact up to 16 million.",
+        "Give it .float() inputs, outside autocast.",
         in_float32_ns,
     )
     yield _Reason(

@@ -44,11 +44,10 @@ class Span:
     @cached_property
     def slowdown(self) -> float:
         """How many times longer other processes made the calls."""
-        lost_ns = self.loop.mean_of(self.profile.steps.preempted_ns) or 0
-        if self.attribution.has_device or not lost_ns:
-            return 1
-        cpu_ns = self.loop.mean_of(self.profile.steps.cpu_ns) or self.wall_ns
-        return 1 + lost_ns / max(cpu_ns, 1)
+        steps = self.profile.steps
+        chosen = self.loop.entries | (not self.steps)
+        lost_ns, cpu_ns = (np.nansum(ns[chosen]) for ns in (steps.preempted_ns, steps.cpu_ns))
+        return float(1 + lost_ns / cpu_ns) if cpu_ns and not self.attribution.has_device else 1
 
     def ideal_ns(self, ns: Measures) -> Measures:
         """A time that follows from the peaks, fit to be compared with measured ones."""
