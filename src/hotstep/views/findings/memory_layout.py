@@ -14,7 +14,7 @@ from hotstep.views.findings.span import Span
 
 LEAST_SHARE_OF_COPIES = 0.1
 REORDERS = 10  # the most that reordering takes, in times the least memory traffic
-SAVED = 0.7  # of the time by which a convolution misses the peak
+SAVED = 0.8  # of the time by which a convolution misses the peak
 FEWEST_CHANNELS = 8  # fewer do not fill a vector in channels_last
 
 
