@@ -81,9 +81,10 @@ def _on_cpu(span: Span, peaks: Peaks, slow: str, fast: str) -> tuple[Measures, M
 def families(span: Span, peaks: Peaks) -> list[tuple[Mask, dict[str, float]]]:
     """A CPU's kernels, with their rates by type. A later family takes its nodes from the first."""
     roof = span.roof
+    recurrent = roof.named(names.RECURRENT | names.RECURRENT_BACKWARD)
     return [
         (roof.is_product, peaks.products),
-        (roof.is_convolution, peaks.convolutions),
+        (roof.is_convolution | recurrent, peaks.convolutions),  # both are oneDNN's
         (roof.named(names.ATTENTION), peaks.attention),
         (roof.named(names.ATTENTION_BACKWARD), peaks.attention_backward),
     ]
