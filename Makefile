@@ -4,7 +4,7 @@ TORCH ?= torch==2.13.0
 BIN := .venv/bin
 PROJECTS := build/envs/projects
 BENCHMARKS ?= overhead scale true_times duty_cycle planted soak kills traces ranks diff_noise \
-	bench_accuracy tune_noise causes findings report gpu peers
+	bench_accuracy tune_noise causes findings compiled report gpu peers
 
 .PHONY: demo test lint test-gpu test-sanitizers test-versions test-projects fuzz bench
 

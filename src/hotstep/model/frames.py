@@ -15,7 +15,7 @@ class Kind(IntEnum):
     OPERATOR = 5  # also custom autograd functions, TorchScript calls and compiled regions
     BACKWARD = 6  # an operator whose name starts with torch_names.BACKWARD_PREFIX
     LABEL = 7  # record_function or hotstep.label
-    SCRIPT = 8  # a TorchScript source frame around an operator; has no calls or time of its own
+    SCRIPT = 8  # a scripted or compiled source frame around an operator; has no calls or own time
     RUNTIME = 9  # a call into the device's runtime or driver, such as cudaLaunchKernel
     KERNEL = 10
     MEMCPY = 11

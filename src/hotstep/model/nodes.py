@@ -30,7 +30,9 @@ class Nodes:
     frame: Indices  # into Profile.frames
     line: Indices  # executing in the nearest PYTHON or SCRIPT ancestor; 0 when unknown
     module: Indices  # on MODULE nodes, into Profile.modules; otherwise NONE
-    origin: Indices  # on BACKWARD nodes, the node that made the autograd node; otherwise NONE
+    # On BACKWARD nodes, the node that made the autograd node. On a call of a compiled backward
+    # graph, a node at the place that it is the backward of. Otherwise NONE.
+    origin: Indices
     shapes: Indices  # into Profile.shapes, or NONE
     phase: Indices  # a Phase
     folded: Indices  # 1 for recursive calls whose time and callees went to an ancestor

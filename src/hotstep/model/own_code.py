@@ -5,6 +5,8 @@ import re
 import sys
 from collections.abc import Iterable
 
+from hotstep.model.torch_names import WRAPPER_FILE
+
 _HOTSTEP = os.path.dirname(os.path.dirname(os.path.abspath(__file__))).replace("\\", "/") + "/"
 _INSTALLED = re.compile(r"(?:^|/)(?:site|dist)-packages/")
 _LIBRARY = re.compile(
@@ -13,7 +15,8 @@ _LIBRARY = re.compile(
     | (?:^|/) (?:lib(?:64)?/python\d\.\d+\w?|Lib)/ (?!(?:site|dist)-packages/)
     | ^< (?:frozen\ |built-in|eval_with_key|lambda>)
     | /torchinductor_[^/]*/
-    """,
+    | """
+    + WRAPPER_FILE,
     re.VERBOSE,
 )
 # A source checkout of torch. Other projects have a `torch` folder too, so its parts are named.

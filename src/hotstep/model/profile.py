@@ -9,7 +9,16 @@ from numpy.typing import NDArray
 from hotstep.model.frames import Frame, Kind
 from hotstep.model.inputs import Signatures
 from hotstep.model.nodes import Indices, Mask, Measures, Nodes
-from hotstep.model.run import Compilation, Device, MemoryPeak, Module, Rank, Run, ThreadStack
+from hotstep.model.run import (
+    Compilation,
+    Device,
+    GraphBreak,
+    MemoryPeak,
+    Module,
+    Rank,
+    Run,
+    ThreadStack,
+)
 from hotstep.model.steps import PHASE_COLUMNS, Steps, Timeline
 
 SAMPLE_TABLES = ("step_samples", "device_samples")
@@ -44,6 +53,7 @@ class Profile:
     # stack and hold no time, so totals come from the cumulative columns, never from subtrees.
     flat: bool = False
     signatures: Signatures = field(default_factory=Signatures)
+    graph_breaks: list[GraphBreak] = field(default_factory=list)
 
     @cached_property
     def kind(self) -> Indices:

@@ -160,6 +160,14 @@ class Compilation:
 
 
 @dataclass(frozen=True)
+class GraphBreak:
+    """A place where torch.compile left its graph."""
+
+    stack: list[Location]  # from the compiled function inwards, each with the line that was running
+    reason: str
+
+
+@dataclass(frozen=True)
 class MemoryPeak:
     device: str
     bytes: int  # the most that the allocator had handed out at once

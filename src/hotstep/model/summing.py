@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from hotstep.model.inputs import Signatures, joined
 from hotstep.model.nodes import MEASURE_COLUMNS, NONE, Indices, Measures, Nodes
 from hotstep.model.profile import SAMPLE_TABLES, Profile
-from hotstep.model.run import Compilation, Device, MemoryPeak, Run, ThreadStack
+from hotstep.model.run import Compilation, Device, GraphBreak, MemoryPeak, Run, ThreadStack
 from hotstep.model.steps import Steps, Timeline
 from hotstep.model.union import Union
 
@@ -49,6 +49,7 @@ class Sum:
         self._sources: dict[str, dict[int, str]] = {}
         self._timelines: tuple[list[Timeline], Indices] = [], np.empty(0, np.int32)
         self._compilations: list[Compilation] = []
+        self._breaks: list[GraphBreak] = []
         self._peaks: dict[str, MemoryPeak] = {}
         self._signatures: list[Signatures] = []
         self._stacks: list[ThreadStack] = []
@@ -115,6 +116,7 @@ class Sum:
             deepest=self._deepest,
             sources=self._sources,
             compilations=self._compilations,
+            graph_breaks=self._breaks,
             memory_peaks=list(self._peaks.values()),
             thread_stacks=self._stacks,
             notes=notes,
@@ -166,6 +168,7 @@ class Sum:
         if _slowest(profile.timelines) > _slowest(self._timelines[0]):
             self._timelines = profile.timelines, place
         self._compilations = max(self._compilations, profile.compilations, key=len)
+        self._breaks += [one for one in profile.graph_breaks if one not in self._breaks]
         for peak in profile.memory_peaks:
             if peak.bytes > self._peaks.get(peak.device, MemoryPeak("", -1, NONE)).bytes:
                 node = NONE if peak.node == NONE else int(place[peak.node])

@@ -358,3 +358,56 @@ AOT_AUTOGRAD_FOLDER = "/torch/_functorch/_aot_autograd/"
 RUNS_WITHOUT_DYNAMO = "DisableContext.__call__."  # how its qualified name starts
 # Python that runs inside an operator passes through one of these.
 INSIDE_OPERATOR_FILES = ("/torch/autograd/function.py", "/torch/_ops.py", "/torch/_dynamo/")
+
+# Inside torch.compile
+
+COMPILED_REGION = "Torch-Compiled Region"  # how the operator's name starts
+COMPILED_NAME = "__compiled_fn"  # and that of the global by which rewritten code calls its graph
+DYNAMO_ENTRY = "_TorchDynamoContext.__call__."  # and the qualified name of a compiled function
+GRAPH_BREAKS = "graph_break_reasons"  # a list in COMPILER_COUNTERS_MODULE
+RESUMED = r"torch_dynamo_resume_in_(\w+)_at_\d+"  # a pattern: a function's rest after a break
+FAILED_AT = ("fail_user_frame_filename", "fail_user_frame_lineno")  # in a compilation's record
+GRAPH_CALL = "CompiledFxGraph.__call__"
+GRAPH_TEXTS = ("source_code", "inductor_post_grad_graph_str")  # attributes of its `self`
+GRAPH_MODULE_METHOD = "named_parameters"
+DDP_PIECE = ("WrapperModule.forward", "submod")  # DDP splits a graph; the caller, and its attribute
+MODULE_STACK = "nn_module_stack"
+CUDA_GRAPHS_FILE = "/torch/_inductor/cudagraph_trees.py"
+# Patterns of files: of inductor's generated code, and of whatever runs a graph of any backend.
+WRAPPER_FILE = r"/[a-z2-7]{2}/c[a-z2-7]{51}\.py$"
+GRAPH_FILES = r"^<eval_with_key|/torch/_functorch/aot_autograd\.py"
+
+# In inductor's wrapper.
+WRAPPER_FUNCTION, KERNEL_MAKER = "call", "async_compile"
+WRAPPER_ALLOCATION, WRAPPER_VIEW = "empty_strided", "reinterpret_tensor"
+EXTERN_CALLS = ("extern_kernels.", "torch.ops.", "aten.")
+EXTERN_ALIASES = {"bias_addmm": "addmm", "randint": "inductor_seeds"}
+FUSED_KERNEL = r"(cpp|triton)_(\w+_)?fused"  # a pattern, as are these two of a kernel's parameters
+WRITTEN, ONLY_WRITTEN = r"out_ptr|\* Y$", r"(?<!in_)out_ptr|\* Y$"
+
+# In its graph.
+TANGENT = "tangents_"
+REWRITTEN = r"_(default|tensor|scalar)(_\d+)?$"  # a pattern of the names that its passes give
+SHORT_TYPE_NAMES = {
+    **{f"f{bits}": f"float{bits}" for bits in (16, 32, 64)},
+    **{f"i{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
+    "bf16": "bfloat16",
+    "b8": "bool",
+    "u8": "uint8",
+}
+GRAPH_LOOKUPS = ("embedding", "index", "_unsafe_index", "index_select", "gather")
+# Patterns of the products there and in dynamo's graph, and what else the latter's can become.
+GRAPH_PRODUCT = r"mm$|^mv$|convolution|attention|linear|rnn"
+TRACED_PRODUCT = r"mm$|^mv$|matmul|^conv(\d|_tr|ol)|attention|linear$|einsum|lstm|gru|rnn|tensordot"
+BESIDE_PRODUCTS = ("sum", "add", "clone", "convert_element_type")
+# For a word in the name of a traced operator, the parts that give it away, forward or backward.
+DECOMPOSITIONS = {
+    "gelu": "erf tanh exp",
+    "silu": "sigmoid",
+    "relu": "le where",
+    "norm": "var_mean rsqrt",
+    "dropout": "inductor_random inductor_lookup_seed gt",
+    "softmax": "amax exp",
+    "cross_entropy": "amax exp log gather scatter",
+    "embedding": "index_put",
+}

@@ -1,5 +1,6 @@
 """Answers a collector's questions about the program, and passes its news on."""
 
+import re
 import sys
 import threading
 from collections.abc import Callable
@@ -7,11 +8,12 @@ from types import CodeType
 from typing import Any
 
 from hotstep.model.frames import Phase
+from hotstep.record.classify import wrappers
 from hotstep.record.classify.errors import is_programs, without_our_frames
 from hotstep.record.classify.generated import is_generated
 from hotstep.record.classify.modules import ModuleRegistry
 from hotstep.record.classify.objects import LiveObjects, attributes
-from hotstep.record.classify.roles import Author, Role, classify
+from hotstep.record.classify.roles import Author, Role, author_of, classify
 from hotstep.record.probes.probe import Probe
 from hotstep.record.spool import read_file
 from hotstep.record.spool.journal import Journal
@@ -49,6 +51,8 @@ class Listener:
         role, author, begins = classify(code)
         if author == Author.USER and code.co_filename not in self._sources:
             self._keep_source(code.co_filename)
+        if wrappers.is_wrapper(code):
+            self._keep_graph(code)
         if role == Role.OPTIMIZER_STEP and self.hooks_off and self.hooks_off.hear_optimizers(code):
             self._journal.keep(HearsOptimizers())
         return role | author << 8 | (len(Phase) if begins is None else begins) << 16
@@ -128,6 +132,17 @@ class Listener:
             return False
         self._fail(error)
         return True
+
+    def _keep_graph(self, code: CodeType) -> None:
+        graph = wrappers.describe(code, lambda module: self._modules.identify(module).number or 0)
+        if graph is None:
+            return
+        self._journal.keep(graph, (graph.file, graph.caller))
+        # What dynamo inlined may never run as a frame.
+        stacks = "".join({one.stack for one in graph.traced})
+        for file in set(re.findall(r'File "(.+)", line', stacks)) - self._sources:
+            if author_of(file) == Author.USER:
+                self._keep_source(file)
 
     def _keep_source(self, file: str) -> None:
         self._sources.add(file)

@@ -14,6 +14,7 @@ from hotstep.model.table import HEADING, Column, Row, Table
 from hotstep.model.units import duration
 from hotstep.views.analysis.attribution import SOURCE_KINDS, Attribution
 from hotstep.views.analysis.bound import bound
+from hotstep.views.analysis.compiled import FUSED, fused_parts
 from hotstep.views.analysis.definition import Options, View
 from hotstep.views.analysis.grouping import by_line
 from hotstep.views.analysis.loop import Loop
@@ -96,6 +97,8 @@ def _notes(attribution: Attribution, on_no_line: Mask) -> list[str]:
             "Where this source does not say which line was running, time is on the line of the"
             " function's def."
         )
+    if fused_parts(attribution).any():
+        notes.append(FUSED)
     apart_kind = np.where(attribution.apart == NONE, NONE, profile.kind[attribution.apart])
     parts = {
         "in your functions themselves": attribution.interpreted & (attribution.apart == NONE),

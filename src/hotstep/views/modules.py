@@ -10,7 +10,7 @@ from hotstep.model.units import duration
 from hotstep.views.analysis.attribution import Attribution
 from hotstep.views.analysis.blocks import fold
 from hotstep.views.analysis.bound import bound
-from hotstep.views.analysis.compiled import INSIDE_COMPILED, inside_compiled
+from hotstep.views.analysis.compiled import FUSED, INSIDE_COMPILED, fused_parts, inside_compiled
 from hotstep.views.analysis.definition import Options, View
 from hotstep.views.analysis.loop import Loop
 from hotstep.views.analysis.module_rows import ModuleRows, strays, together
@@ -57,6 +57,8 @@ def notes(attribution: Attribution) -> list[str]:
         )
     if inside_compiled(attribution, ModuleTotals(attribution)).any():
         said.append(INSIDE_COMPILED)
+    if fused_parts(attribution).any():
+        said.append(FUSED)
     return said
 
 

@@ -7,6 +7,7 @@ from hotstep.model.nodes import Measures
 from hotstep.model.notes import Topic
 from hotstep.model.table import Column, Row, Table
 from hotstep.views.analysis.attribution import EVENT_KINDS, SOURCE_KINDS, Attribution
+from hotstep.views.analysis.compiled import FUSED, fused_places
 from hotstep.views.analysis.definition import Options, View
 from hotstep.views.analysis.grouping import Grouping, by_operator, with_callees
 from hotstep.views.analysis.roofline import Roofline
@@ -28,6 +29,8 @@ from hotstep.views.analysis.shapes import in_words
 from hotstep.views.analysis.source import source_name
 from hotstep.views.analysis.totals import with_callees_once
 
+FUSES = Column("fuses", "stack")
+_FUSES_SHOWN = 3
 _WORK = ("flops", "flops_per_s", "saved_bytes")
 _HOST = ("self_ns", *_WORK, "self_percent", "total_ns", "total_percent", "mean_ns")
 _DEVICE = ("device_self_ns", "device_total_ns", *_WORK, "self_ns", "total_ns")
@@ -65,8 +68,10 @@ def build(attribution: Attribution, options: Options) -> Table:
     keys += [Column("shapes", "prose")] * options.shapes
     keys += [Column("stack", "stack")] * (options.stack > 0)
     order = largest_first(device_self_ns, self_ns, total_ns)
+    if fused := fused_places(attribution, operators):
+        measures[FUSES] = np.fromiter(map(fused.get, range(len(operators))), object)
     table = tabulate("ops", keys, operators.labels, measures, order)
-    table.notes = [*_notes(attribution, options), *roofline.notes()]
+    table.notes = [*_notes(attribution, options), *roofline.notes(), *([FUSED] if fused else [])]
     table.sorted_by = "device_self_ns" if attribution.has_device else "self_ns"
     return table
 
@@ -127,10 +132,24 @@ def screen(table: Table, attribution: Attribution, options: Options) -> Table:
     if any(row["percent_of_peak"] for row in table.rows):
         times = ("device_self_ns", "self_ns") if attribution.has_device else ("self_ns", "total_ns")
         measures = (*times, "saved_bytes", "percent_of_peak", "bound", "dtype")
-    keys = ("name", "process", "calls", *measures, "shapes", "stack")
+    keys = ("name", "process", "calls", *measures, "shapes", "fuses", "stack")
     shown = for_screen(table, keys, limit=options.limit)
+    shown.rows = [row | {FUSES.key: _largest(row.get(FUSES.key))} for row in shown.rows]
     if options.shapes:
         shown.rows = [r | {"shapes": r["shapes"] and in_words(r["shapes"])} for r in shown.rows]
+    return shown
+
+
+def _largest(places: list[Row] | None) -> list[Row] | None:
+    """As a stack's frames, so that they are shown under their row."""
+    if not places:
+        return None
+    shown = [
+        one | {"function": f"{one['percent']:.0f}% {one['module'] or one['function'] or ''}"}
+        for one in places[:_FUSES_SHOWN]
+    ]
+    if more := len(places) - len(shown):
+        shown.append({"file": None, "line": None, "function": f"and {more:,} more, in the JSON"})
     return shown
 
 
@@ -139,6 +158,6 @@ VIEW = View(
     lacks,
     screen,
     takes=("stack", "shapes"),
-    topics=(Topic.DEVICE, Topic.ROOFLINE),
+    topics=(Topic.DEVICE, Topic.ROOFLINE, Topic.COMPILATION),
     total=total,
 )

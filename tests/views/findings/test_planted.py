@@ -237,6 +237,16 @@ def test_slow_backward():
     assert not [row for row in twin if "Select" in row["message"] or "Unbind" in row["message"]]
 
 
+def test_graph_breaks():
+    for healthy in (False, True):
+        torch._dynamo.reset()
+        profile = evenly_timed(planted("graph-breaks", healthy, 5, "eager"))
+        if healthy:
+            assert found(profile, "graph-breaks") == []
+        else:
+            assert "outside compiled graphs" in the_one(profile, "graph-breaks")["message"]
+
+
 def test_recompiles():
     for healthy in (False, True):
         torch._dynamo.reset()

@@ -12,7 +12,7 @@ from typing import Any
 from hotstep.model import torch_names
 from hotstep.model.notes import Topic
 from hotstep.model.own_code import is_hotstep
-from hotstep.model.run import Compilation, Location
+from hotstep.model.run import Compilation, GraphBreak, Location
 from hotstep.record.probes.probe import Probe, ProbeContext
 from hotstep.record.spool.records import Compiled, CompilingSteps
 
@@ -39,6 +39,8 @@ class CompilationProbe(Probe):
         self._compiled_in_step = False
         self._compiling_steps: set[int] = set()
         self._steps_seen = 0
+        self._breaks_seen = 0
+        self._read_breaks()  # those of earlier compilations still cost time
 
     def compiler_returned(self) -> bool:
         return self._read_records()
@@ -89,8 +91,28 @@ class CompilationProbe(Probe):
             new = [r for r in latest[seen[0] + 1 if seen else 0 :] if not _is_runtime(r)]
             for record in new:
                 self._add(record)
+            self._read_breaks()
             self._compiled_in_step |= bool(new)
         return bool(new)
+
+    def _read_breaks(self) -> None:
+        breaks = _dynamo(torch_names.GRAPH_BREAKS, [])[:_MOST_KEPT]
+        for one in breaks[self._breaks_seen if len(breaks) >= self._breaks_seen else 0 :]:
+            stack = [Location(frame.name, frame.filename, frame.lineno) for frame in one.user_stack]
+            self._keep_break(stack, one.reason)
+        self._breaks_seen = len(breaks)
+
+    def _keep_break(self, stack: list[Location], reason: object) -> None:
+        self.journal.keep(GraphBreak(stack, str(reason)[:_LONGEST_REASON]), tuple(stack))
+
+    def _note_failure(self, record: Any, where: Location) -> None:
+        """Dynamo gives a function up if it cannot resume after a break, as inside a loop."""
+        file, line = (getattr(record, name, None) for name in torch_names.FAILED_AT)
+        if file == where.file and line:
+            stack = [replace(where, line=line)]
+        else:
+            stack = [where, Location("", file, line)] if file and line else [where]
+        self._keep_break(stack, record.fail_reason)
 
     def _add(self, record: Any) -> None:
         graph = str(getattr(record, "compile_id", ""))
@@ -107,6 +129,8 @@ class CompilationProbe(Probe):
             where = Location(record.co_name, record.co_filename or "", record.co_firstlineno or 0)
             self._by_graph[graph] = len(self._found)
             reason = _reason(record, where)
+            if getattr(record, "fail_reason", None):
+                self._note_failure(record, where)
             if is_hotstep(where.file):  # a label's wrapper, which has the function's name
                 where = Location(where.function, "", 0)
             self._keep(len(self._found), Compilation(where, None, duration_ns, reason))

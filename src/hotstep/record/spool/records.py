@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from hotstep.model.frames import Kind
-from hotstep.model.run import Compilation
+from hotstep.model.run import Compilation, Location
 
 # A reading of one thread's clocks, or the difference of two. steps/clocks.py names its fields.
 Span = tuple[int, ...]
@@ -121,6 +121,37 @@ class ReferenceWork(NamedTuple):
     table: int  # of steps, as in StepRow
     after_steps: int
     ticks: int
+
+
+class Traced(NamedTuple):
+    """An operator of dynamo's graph."""
+
+    kind: str  # such as "linear"
+    inputs: tuple[str, ...]
+    stack: str  # as a traceback prints it
+    modules: tuple[tuple[str, str], ...]  # a key for each call, and dynamo's name; outermost first
+
+
+class Inlined(NamedTuple):
+    """A module that dynamo traced through. Numbers are as in ModuleFacts."""
+
+    name: str  # dynamo's
+    number: int
+    base: int  # the first module on the way to it from a variable
+    is_argument: bool  # that variable may hold another in another call
+
+
+class CompiledGraph(NamedTuple):
+    """A wrapper of inductor's, with what it was made from. Backward has only the first three."""
+
+    file: str
+    source: str
+    graph: str  # inductor's, as printed; empty if torch keeps none
+    caller: Location | None = None  # the function that dynamo rewrote
+    inputs: tuple[str, ...] = ()  # of dynamo's graph
+    outputs: int = 0
+    traced: tuple[Traced, ...] = ()
+    modules: tuple[Inlined, ...] = ()
 
 
 class SavedBytes(NamedTuple):

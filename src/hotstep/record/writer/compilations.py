@@ -6,6 +6,7 @@ import numpy as np
 
 from hotstep.model.frames import Kind
 from hotstep.model.profile import Profile
+from hotstep.model.run import GraphBreak
 from hotstep.record.spool.records import Compiled, CompilingSteps
 from hotstep.record.writer.capture import Capture, NodeMap
 
@@ -21,4 +22,5 @@ def add_to(profile: Profile, capture: Capture, _node_of: NodeMap) -> Profile:
     steps, compiling = profile.steps, capture.records.last(CompilingSteps)
     compiled = np.isin(steps.index, [*compiling.indices] if compiling else []) & (steps.count == 1)
     steps = replace(steps, warmup=np.maximum(steps.warmup, compiled))
-    return replace(profile, steps=steps, compilations=found)
+    breaks = [one for one in capture.records.all(GraphBreak) if one.stack]
+    return replace(profile, steps=steps, compilations=found, graph_breaks=breaks)

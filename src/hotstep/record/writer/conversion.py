@@ -15,6 +15,7 @@ from hotstep.record.spool.records import Clock
 from hotstep.record.steps import details
 from hotstep.record.writer import compilations, inputs, machine, memory
 from hotstep.record.writer.capture import Capture, KeptStep
+from hotstep.record.writer.compiled import placing
 from hotstep.record.writer.device.coverage import Coverage
 from hotstep.record.writer.excerpts import excerpts_for
 from hotstep.record.writer.steps import FoundSteps
@@ -78,6 +79,7 @@ def to_profile(capture: Capture, coverage: Coverage) -> Profile | None:
     for addition in ADDITIONS:
         profile = addition.add_to(profile, capture, tree.node_of)
     profile = coverage.add_to(profile, capture, tree.node_of, found)
+    profile = placing.add_to(profile, records, tree.row_of_module)  # last, as it renumbers nodes
     return replace(profile, sources=excerpts_for(profile, records))
 
 

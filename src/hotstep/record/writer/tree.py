@@ -13,7 +13,7 @@ from hotstep.model.notes import Note, Topic
 from hotstep.model.profile import Profile
 from hotstep.model.run import Run
 from hotstep.record.classify.roles import Role
-from hotstep.record.spool.records import Clock, Costs, ModuleFacts
+from hotstep.record.spool.records import Clock, CompiledGraph, Costs, ModuleFacts
 from hotstep.record.writer.capture import Capture, KeptStep
 from hotstep.record.writer.inputs import shapes_in
 from hotstep.record.writer.module_paths import name_modules
@@ -120,8 +120,11 @@ class CapturedTree:
         nodes = [node for node in nodes if symbol[node] in calling or runs_operators[node]]
         # A module that runs only during backward is no root.
         forward = {detail[node] for node in nodes if raw["phase"][node] != Phase.BACKWARD}
+        for graph in self._capture.records.all(CompiledGraph):
+            forward.update(module.number for module in graph.modules)
         facts = self._capture.records.all(ModuleFacts)
         self.modules, row_of = name_modules(facts, sorted(forward))
+        self.row_of_module = row_of
         rows = {node: row_of[detail[node]] for node in nodes if detail[node] in row_of}
 
         # One call may pass through a wrapper or an overridden __call__, and is counted once.

@@ -22,6 +22,7 @@ from hotstep.model.own_code import OwnCode
 from hotstep.model.profile import Profile
 from hotstep.model.torch_names import PINNING, RUN_BACKWARD
 from hotstep.views.analysis.recomputation import Recomputation
+from hotstep.views.analysis.rewritten import Rewritten
 
 SOURCE_KINDS = (Kind.PYTHON, Kind.SCRIPT)
 # Work that interrupts the program, and belongs to no function, line, operator or module.
@@ -191,7 +192,9 @@ class Attribution:
 
     def _follow_origins(self, settled: Mask) -> Indices:
         """The first settled node on each node's chain of origins, which double backward makes."""
-        found = np.where(settled, self.index, at(self.nodes.origin, self.backward_node))
+        origin = self.nodes.origin
+        linked = np.maximum(self.backward_node, self.nodes.nearest(origin != NONE))
+        found = np.where(settled, self.index, at(origin, linked))
         for _ in range(len(found).bit_length()):
             if (settled[found] | (found == NONE)).all():
                 break
@@ -234,10 +237,15 @@ class Attribution:
         return nodes.line[nodes.nearest((nodes.line != 0) | (nodes.parent == self.caller))]
 
     @cached_property
+    def rewritten(self) -> Rewritten:
+        return Rewritten(self.profile)
+
+    @cached_property
     def within_operator(self) -> Mask:
         """Whether the node is or is part of an operator, with no module or script in between."""
         is_barrier = self.profile.is_kind(*OPERATOR_KINDS, Kind.MODULE, Kind.SCRIPT)
-        barrier = self.nodes.nearest(is_barrier | self._recomputation.entrances())
+        is_barrier |= self._recomputation.entrances() | self.rewritten.functions
+        barrier = self.nodes.nearest(is_barrier)
         return holds(self.profile.is_kind(*OPERATOR_KINDS), barrier)
 
     @cached_property
@@ -255,7 +263,7 @@ class Attribution:
     def site(self) -> Indices:
         """The node whose `caller` and `caller_line` are the own line charged for this one."""
         nodes = self.nodes
-        site = nodes.nearest(holds(self.is_own, self.caller))
+        site = nodes.nearest(holds(self.is_own, self.caller) & ~self.rewritten.added_calls)
         site = np.where(self.within_operator, at(site, nodes.nearest(self.dispatched)), site)
         # Recomputation has lines of its own, unless the nearest is the one that calls backward().
         has_lines = self.recomputed & (at(self.caller, site) > self.backward_node)

@@ -31,6 +31,7 @@ FINDINGS = (
     "launch_bound",
     "host_bound",
     "recompiles",
+    "graph_breaks",
     "step_creep",
     "deep_stack",
 )

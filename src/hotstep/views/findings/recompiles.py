@@ -37,11 +37,11 @@ def find(span: Span) -> Iterator[Finding]:
     if saving < LEAST_SHARE * whole:
         return
     last, others = worst[-1], len(often) - 1
+    likewise = f", and {others:,} more likewise" if others else ""
     yield span.finding(
         "recompiles",
         f"{last.place.function} was compiled again {len(worst) // span.ranks:,} times"
-        + f", and {others:,} more likewise" * bool(others)
-        + f", which took {duration(saving)}. The last was"
+        + f"{likewise}, which took {duration(saving)}. The last was"
         + (f" in step {last.step:,}," if last.step is not None else "")
         + f" because: {(last.reason or '').strip().partition(chr(10))[0]:.120}",
         _ADVICE,

@@ -66,6 +66,7 @@ def find(span: Span) -> Iterator[Finding]:
     is_backward = (
         attribution.in_backward & ~attribution.recomputed & ~second & ~attribution.no_origin
     )
+    is_backward &= ~attribution.rewritten.in_wrapper  # inductor moves work between the passes
     forward, backward = rows.sum(ns, ~attribution.in_backward), rows.sum(ns, is_backward)
     engine = ENGINE_NS * rows.sum(span.calls, is_backward & span.profile.is_kind(Kind.BACKWARD))
     savings = backward - USUAL_RATIO * forward

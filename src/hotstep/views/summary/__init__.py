@@ -81,6 +81,7 @@ def _beside(loop: Loop, steps: Pace | None) -> Row:
         "slowest_step": slow_step.compare_steps(attribution),
         "memory_peaks": overview.memory_peaks(attribution),
         "compilations": overview.compilations(profile),
+        "graph_breaks": overview.graph_breaks(loop),
         "threads": [asdict(thread) for thread in profile.thread_stacks],
     }
 

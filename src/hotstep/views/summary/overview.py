@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from hotstep.model.run import Run
 from hotstep.model.table import Row
 from hotstep.model.units import counted, duration, size, three_digits
 from hotstep.views import causes, slow_step
+from hotstep.views.analysis import compiled
 from hotstep.views.analysis.attribution import Attribution
 from hotstep.views.analysis.bound import bound
 from hotstep.views.analysis.cycles import find_cycles
@@ -173,13 +175,13 @@ def _total(key: str, value: int) -> str:
     return f"{amount} {_TOTALS.get(key, key.removesuffix('_ns').replace('_', ' '))}"
 
 
-def _compiling(compiled: list[Row]) -> Iterator[str]:
-    if not compiled:
+def _compiling(rows: list[Row]) -> Iterator[str]:
+    if not rows:
         return
-    again = [row for row in compiled if row["reason"]]
-    took = duration(sum(row["duration_ns"] for row in compiled))
+    again = [row for row in rows if row["reason"]]
+    took = duration(sum(row["duration_ns"] for row in rows))
     repeats = f", of which {len(again):,} compiled a function again" if again else ""
-    yield f"{counted(len(compiled), 'compilation')} took {took}{repeats}."
+    yield f"{counted(len(rows), 'compilation')} took {took}{repeats}."
     places = Counter((row["function"], row["file"], row["line"]) for row in again)
     for (function, file, line), times in places.most_common(2):
         reason = [r["reason"] for r in again if (r["file"], r["line"]) == (file, line)][-1]
@@ -231,4 +233,13 @@ def compilations(profile: Profile) -> list[Row]:
     return [
         {**vars(one.place), "step": one.step, "duration_ns": one.duration_ns, "reason": one.reason}
         for one in profile.compilations
+    ]
+
+
+def graph_breaks(loop: Loop) -> list[Row]:
+    """With the host's time that each leaves outside graphs in a step, the longest first."""
+    ns = np.nan_to_num(loop.self_ns) / loop.ranks
+    return [
+        asdict(one.place) | {"reason": one.reason, "outside_ns": round(ns[one.outside].sum())}
+        for one in compiled.graph_breaks(loop.attribution.whole, ns)
     ]
