@@ -43,6 +43,8 @@ COMPILED = CompiledGraph(
     WRAPPER,
     GRAPH,
     Location("Net.forward", "net.py", 6),
+    "0/0",
+    0,
     ("x",),
     1,
     (

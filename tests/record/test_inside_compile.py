@@ -198,6 +198,44 @@ def test_graph_breaks_and_a_compiled_function_around_the_model():
     assert flops(recorded(model, torch.compile(forward))) == flops(recorded(model, forward))
 
 
+class Chain(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.blocks = nn.ModuleDict({name: Block(WIDTH) for name in "abcd"})
+
+    def forward(self, x, names="abcd"):
+        for name in names:
+            x = self.blocks[name](x)
+        return x
+
+
+@needs_map
+def test_recompilations_with_the_same_code_keep_their_own_modules():
+    model = Chain()
+
+    def run(forward):
+        return flops(recorded(model, lambda x: forward(forward(forward(x, "a"), "c"), "c")))
+
+    assert run(torch.compile(model)) == run(model)
+
+
+@needs_map
+def test_the_pieces_that_ddp_splits_a_graph_into_keep_their_own_modules(tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
+    bucket = 2 * WIDTH * WIDTH * 4  # one block
+    monkeypatch.setattr(torch.distributed, "_DEFAULT_FIRST_BUCKET_BYTES", bucket)
+    model = Chain()
+    expected = flops(recorded(model, model))
+    torch.distributed.init_process_group("gloo", f"file://{tmp_path}/store", world_size=1, rank=0)
+    try:
+        parallel = nn.parallel.DistributedDataParallel(model, bucket_cap_mb=bucket / 2**20)
+        profile = recorded(model, torch.compile(parallel))
+    finally:
+        torch.distributed.destroy_process_group()
+    assert by(profile.ops().rows, "name")["CompiledFunction"]["calls"] > 2 * STEPS
+    assert flops(profile) == expected
+
+
 @needs_map
 def test_dynamic_shapes():
     model, sizes = Block(WIDTH), (5, 5, 5)

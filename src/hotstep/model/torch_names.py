@@ -370,12 +370,15 @@ FAILED_AT = ("fail_user_frame_filename", "fail_user_frame_lineno")  # in a compi
 GRAPH_CALL = "CompiledFxGraph.__call__"
 GRAPH_TEXTS = ("source_code", "inductor_post_grad_graph_str")  # attributes of its `self`
 GRAPH_MODULE_METHOD = "named_parameters"
-DDP_PIECE = ("WrapperModule.forward", "submod")  # DDP splits a graph; the caller, and its attribute
-MODULE_STACK = "nn_module_stack"
+# Under DDP a graph is split. This is the class of a piece, and its attribute for the compiled one.
+DDP_PIECE, DDP_PIECE_FUNCTION = "SubmodCompiler.compile_submod.<locals>.WrapperModule", "submod"
+MODULE_STACK, COMPILE_ID = "nn_module_stack", "dynamo_compile_id"  # in a node's and a graph's meta
+FX_FILE = "<eval_with_key"  # how the file of a graph's Python starts
 CUDA_GRAPHS_FILE = "/torch/_inductor/cudagraph_trees.py"
 # Patterns of files: of inductor's generated code, and of whatever runs a graph of any backend.
 WRAPPER_FILE = r"/[a-z2-7]{2}/c[a-z2-7]{51}\.py$"
-GRAPH_FILES = r"^<eval_with_key|/torch/_functorch/aot_autograd\.py"
+DYNAMO_HELPERS_FILE = r"/torch/_dynamo/utils\.py"  # which rewritten code calls
+GRAPH_FILES = rf"^{FX_FILE}|/torch/_functorch/aot_autograd\.py"
 
 # In inductor's wrapper.
 WRAPPER_FUNCTION, KERNEL_MAKER = "call", "async_compile"

@@ -137,7 +137,7 @@ class Listener:
         graph = wrappers.describe(code, lambda module: self._modules.identify(module).number or 0)
         if graph is None:
             return
-        self._journal.keep(graph, (graph.file, graph.caller))
+        self._journal.keep(graph, (graph.file, graph.caller, graph.compile_id, graph.piece))
         # What dynamo inlined may never run as a frame.
         stacks = "".join({one.stack for one in graph.traced})
         for file in set(re.findall(r'File "(.+)", line', stacks)) - self._sources:

@@ -60,8 +60,10 @@ class label:
         if _is_being_compiled() or not self._open:
             return
         # Tasks and threads that share one label leave it in any order.
-        frame, candidates = id(sys._getframe(1)), self._open[::-1]
-        opened = next((each for each in candidates if each[0] == frame), candidates[0])
+        frame, opened = id(sys._getframe(1)), self._open[-1]
+        for each in self._open[:]:  # dynamo would try to compile a generator's frame
+            if each[0] == frame:
+                opened = each
         self._open.remove(opened)
         if opened[1] is listening:
             opened[1].close_label(opened[2])

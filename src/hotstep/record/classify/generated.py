@@ -19,6 +19,10 @@ def is_generated(module: Any) -> bool:
         return False
     if "compile_subgraph_reason" in attributes(module):
         return True
+    # Under DDP, dynamo splits its graph into compiled pieces.
+    pieces = list(attributes(module).get("_modules", {}).values())
+    if any(type(one).__qualname__ == torch_names.DDP_PIECE for one in pieces):
+        return True
     # Dynamo runs its graphs with itself disabled, but so can the program run its own code.
     only_torch = True
     frame: FrameType | None = sys._getframe()

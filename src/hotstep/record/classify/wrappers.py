@@ -38,8 +38,10 @@ def describe(code: CodeType, number_of: Callable[[Any], int]) -> CompiledGraph |
             found = CompiledGraph(code.co_filename, source, graph)
         elif running.co_name == names.RUN_BACKWARD_FUNCTION:
             break
-        elif running.co_qualname.endswith(names.DDP_PIECE[0]):
-            compiled = attributes(frame.f_locals["self"]).get(names.DDP_PIECE[1])
+        elif running.co_qualname == f"{names.DDP_PIECE}.forward":
+            compiled = attributes(frame.f_locals["self"]).get(names.DDP_PIECE_FUNCTION)
+        elif found and running.co_filename.startswith(names.FX_FILE):
+            found = found._replace(piece=frame.f_lineno)
         elif called := [name for name in running.co_names if name.startswith(names.COMPILED_NAME)]:
             compiled = frame.f_globals.get(called[0]) if compiled is None else compiled
             return found and _with_trace(found, _dynamo_graph(compiled), frame, number_of)
@@ -74,7 +76,9 @@ def _with_trace(
         inputs = tuple(one.name for one in node.all_input_nodes)
         traced.append(Traced(target, inputs, node.meta.get("stack_trace") or "", calls))
     modules = (_find(path, kind, frame, number_of) for path, kind in classes.items())
+    meta = attributes(graph.owning_module).get("meta", {})
     return found._replace(
+        compile_id=str(meta.get(names.COMPILE_ID, "")),
         inputs=tuple(node.name for node in graph.nodes if node.op == "placeholder"),
         outputs=sum(len(node.all_input_nodes) for node in graph.nodes if node.op == "output"),
         traced=tuple(traced),

@@ -148,6 +148,9 @@ class CompiledGraph(NamedTuple):
     source: str
     graph: str  # inductor's, as printed; empty if torch keeps none
     caller: Location | None = None  # the function that dynamo rewrote
+    # One function can have several graphs with the same code.
+    compile_id: str = ""  # such as "0/1", with which its region's name ends
+    piece: int = 0  # if DDP split the graph, the line that calls this piece
     inputs: tuple[str, ...] = ()  # of dynamo's graph
     outputs: int = 0
     traced: tuple[Traced, ...] = ()

@@ -57,6 +57,7 @@ class Rewritten:
             return self.functions
         function = nodes.of_parent(nodes.nearest(self._profile.is_kind(Kind.PYTHON, Kind.SCRIPT)))
         call = nodes.nearest(nodes.of_parent(self.functions, False))
-        is_added = np.append(self.regions | self._named(*names.COMPILED_ENTRY), False)
+        helpers = self._in_files(names.DYNAMO_HELPERS_FILE) | self._named(*names.COMPILED_ENTRY)
+        is_added = np.append(self.regions | helpers, False)
         is_added[call[self.graphs]] = True
         return np.asarray(is_added[call] & (call != NONE) & self.functions[function])

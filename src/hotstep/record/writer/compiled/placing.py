@@ -39,6 +39,7 @@ _NO_WRAPPER = (
     "A compiled region ran no Python wrapper of inductor's, as under another backend or a C++ "
     "wrapper, so it stays one call, on the line and the module that called it."
 )
+_SAVED = "What a compiled region saves for backward is on the line and the module that called it."
 _ANY_MODULE = (
     "A compiled function is given a module of which there are several, and may run for any. Its "
     "time has lines, and counts towards the module that called it. Use module.compile()."
@@ -77,7 +78,7 @@ class _Placer:
             self._nodes.nearest(profile.is_kind(Kind.MODULE))
         ]
         self._graft = Graft(profile)
-        self._first_modules: dict[int, int] = {}  # around each graph, when it was described
+        self._callers: dict[int, set[int]] = defaultdict(set)  # modules, by the id of their graph
         self._places: dict[int, tuple[Region, list[_Place]]] = {}  # by forward wrapper
         self._anchors: dict[_Place, int] = {}
         # The nodes that stand for the calls of each wrapper's kernels, with their shares.
@@ -98,10 +99,14 @@ class _Placer:
         self._note_closed_regions(wrappers)
         if not wrappers:
             return profile
+        if (nodes.saved_bytes > 0).any():
+            self.notes[_SAVED] = None
         self._find_strays(wrappers)
         backward = nodes.nearest(profile.is_kind(Kind.BACKWARD))
         forward = {w: graph for w in wrappers if (graph := self._forward_graph(w, backward[w]))}
         by_ancestor = {above: w for w in reversed(forward) for above in self._ancestors(w)}
+        for wrapper, graph in forward.items():
+            self._callers[id(graph)].add(int(self._enclosing[wrapper]))
         for wrapper, graph in forward.items():
             self._place_forward(wrapper, graph)
         for wrapper in (w for w in wrappers if w not in forward):
@@ -126,13 +131,19 @@ class _Placer:
             self.notes[_NO_CALLS] = None
 
     def _forward_graph(self, wrapper: int, backward: int) -> CompiledGraph | None:
-        """Two functions can have the same code, and so one file."""
-        graphs = self._graphs[self._profile.frame_of(wrapper).file]
-        by_caller = {graph.caller: graph for graph in graphs}
+        """Graphs with the same code have one file."""
+        profile, piece, below = self._profile, 0, wrapper
+        graphs = self._graphs[profile.frame_of(wrapper).file]
         for node in self._ancestors(wrapper):
-            _, name, file, line = self._profile.frame_of(node)
-            if node > backward and Location(name, file, line) in by_caller:
-                return by_caller[Location(name, file, line)]
+            _, name, file, line = profile.frame_of(node)
+            if node < backward:
+                break
+            if file.startswith(names.FX_FILE):
+                piece = self._nodes.line[below]
+            if found := [graph for graph in graphs if graph.caller == Location(name, file, line)]:
+                compile_id = profile.frame_of(self._nodes.parent[node]).name.rpartition(" ")[2]
+                return max(found, key=lambda g: (g.piece == piece, g.compile_id == compile_id))
+            below = node
         return None
 
     def _place_forward(self, wrapper: int, graph: CompiledGraph) -> None:
@@ -167,7 +178,7 @@ class _Placer:
         """For dynamo's names of modules. Blocks that are compiled one by one share a graph."""
         modules, row_of = self._profile.modules, self._module_rows
         enclosing = int(self._enclosing[wrapper])
-        first = self._first_modules.setdefault(id(graph), enclosing)
+        callers = self._callers[id(graph)]
         bases = {row_of.get(module.base) for module in graph.modules}
         others = {module.class_name for row, module in enumerate(modules) if row not in bases}
         by_path = {module.path: row for row, module in enumerate(modules)}
@@ -176,11 +187,11 @@ class _Placer:
             row, base = row_of.get(module.number), row_of.get(module.base)
             if row is None or base is None:
                 continue
-            if base == first and NONE != enclosing != first:
+            if base in callers and enclosing != NONE:
                 path = modules[row].path
                 if f"{path}.".startswith(f"{modules[base].path}."):
                     row = by_path.get(modules[enclosing].path + path[len(modules[base].path) :])
-            elif base != first and module.is_argument and modules[base].class_name in others:
+            elif base not in callers and module.is_argument and modules[base].class_name in others:
                 self.notes[_ANY_MODULE] = row = None
             if row is not None:
                 rows[module.name] = row
