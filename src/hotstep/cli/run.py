@@ -3,7 +3,7 @@
 import argparse
 
 from hotstep.api.running import run
-from hotstep.errors import HotstepError
+from hotstep.cli.program import add_program_arguments, program_words
 from hotstep.record.options import COLLECTORS, Options, step_bounds
 from hotstep.record.processes.program import Program
 
@@ -18,9 +18,7 @@ examples:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "hotstep run [options] (SCRIPT | -m MODULE) [ARG ...]"
     parser.epilog = EXAMPLES
-    parser.allow_abbrev = False
     add = parser.add_argument
     add("-o", "--output", metavar="FILE", help="the profile (default: NAME.hotstep, if it is new)")
     add("--every", type=int, default=1, metavar="N", help="record one step in N; time them all")
@@ -30,14 +28,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--shapes", action="store_true", help="record operators' input shapes, and FLOPs")
     add("--memory", action="store_true", help="record bytes saved for backward, and the peak")
     add("--collector", choices=COLLECTORS, default="auto", help="torch needs no C++ compiler")
-    add("-m", dest="is_module", action="store_true", help="run a module, as `python -m` does")
-    add("program", nargs=argparse.REMAINDER, metavar="SCRIPT", help="with its own arguments")
+    add_program_arguments(parser, "run")
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    words = arguments.program[1:] if arguments.program[:1] == ["--"] else arguments.program
-    if not words:
-        raise HotstepError("there is nothing to run; name a script, as in `hotstep run train.py`")
+    words = program_words(arguments, "run")
     first_step, beyond_step = step_bounds(arguments.steps)
     options = Options(
         every=arguments.every,

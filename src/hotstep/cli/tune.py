@@ -8,6 +8,7 @@ import textwrap
 from hotstep.api.tuning import BUDGET_S, tune
 from hotstep.atomic import check_writable, write_atomically
 from hotstep.cli.output import add_format_argument, print_table
+from hotstep.cli.program import add_program_arguments, program_words
 from hotstep.errors import HotstepError
 from hotstep.tuning.changes import CHANGES
 
@@ -23,9 +24,7 @@ changes:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     names = ", ".join(sorted(change.name for change in CHANGES))
-    parser.usage = "hotstep tune [options] (SCRIPT | -m MODULE) [ARG ...]"
     parser.epilog = EXAMPLES + textwrap.indent(textwrap.fill(names, break_on_hyphens=False), "  ")
-    parser.allow_abbrev = False
     add = parser.add_argument
     add("-o", "--output", metavar="FILE.py", help="the launcher (default: NAME_tuned.py, if new)")
     add(
@@ -42,14 +41,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--skip", action="append", default=[], metavar="CHANGE,...", help="do not try these")
     add("--result", metavar="FILE.json", help="keep the result, for `hotstep report --tune`")
     add_format_argument(parser)
-    add("-m", dest="is_module", action="store_true", help="run a module, as `python -m` does")
-    add("program", nargs=argparse.REMAINDER, metavar="SCRIPT", help="with its own arguments")
+    add_program_arguments(parser, "tune")
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    words = arguments.program[1:] if arguments.program[:1] == ["--"] else arguments.program
-    if not words:
-        raise HotstepError("there is nothing to tune; name a script, as in `hotstep tune train.py`")
+    words = program_words(arguments, "tune")
     if arguments.result:
         check_writable(arguments.result)
         taken = [os.path.realpath(path) for path in (words[0], arguments.output) if path]
