@@ -2,7 +2,10 @@
 
 import ctypes
 import gc
+import os
 import signal
+import subprocess
+import sys
 import threading
 from pathlib import Path
 
@@ -12,6 +15,7 @@ import torch
 import hotstep
 from hotstep.record import listener
 from hotstep.record.patches import Target
+from hotstep.record.processes.session import Session
 from tests.record.helpers import functions, python, record, run, write
 from tests.shared_files import ROOT
 
@@ -232,3 +236,98 @@ def test_an_exception_that_lands_in_a_hook_reaches_the_program(
 def test_the_manual_lists_every_patch():
     manual = (ROOT / "docs" / "internals.md").read_text()
     assert [target.value[1] for target in Target if f"{target.value[1]}`" not in manual] == []
+
+
+def test_a_timeout_is_not_taken_for_an_unreadable_source(tmp_path, monkeypatch):
+    def reading(_):
+        monkeypatch.undo()
+        raise_from_a_handler(TimeoutError)
+
+    code = compile("x = 1", write(tmp_path, "new.py", "x = 1"), "exec")
+    with hotstep.profile(), pytest.raises(TimeoutError):
+        monkeypatch.setattr(listener, "read_file", reading)
+        exec(code, {})
+
+
+def test_a_timeout_at_the_end_of_a_block_reaches_the_program(monkeypatch):
+    monkeypatch.setattr(Session, "_conclude_here", lambda *_: raise_from_a_handler(TimeoutError))
+    with pytest.raises(TimeoutError):
+        record(lambda: None)
+    monkeypatch.undo()
+    assert record(hotstep.step).data.run.steps == 1
+
+
+STEPPING_THREAD = """
+import gc, threading, time, weakref, hotstep
+def steps():
+    while True:
+        hotstep.step()
+thread = threading.Thread(target=steps, daemon=True)
+thread.start()
+class Cycle: ...
+for _ in range(10):
+    with hotstep.profile():
+        time.sleep(0.01)
+        cycle = Cycle()
+        cycle.itself, reference = cycle, weakref.ref(cycle)
+        del cycle
+        gc.collect()
+        print(reference(), thread.is_alive())
+"""
+
+
+def test_a_thread_in_a_hook_outlives_the_block_and_hinders_no_collection(tmp_path):
+    done = python(tmp_path, write(tmp_path, "job.py", STEPPING_THREAD))
+    assert (done.stdout, done.stderr) == ("None True\n" * 10, "")
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "import atexit, os; print('result'); atexit.register(os._exit, 0)",
+        "class Stop(KeyboardInterrupt): ...\nraise Stop",
+        "import subprocess; subprocess.run(['/no/such/program'])",
+    ],
+    ids=["buffered output", "subclass of an interruption", "error in a patched function"],
+)
+def test_a_program_ends_as_under_python(tmp_path, source):
+    script = write(tmp_path, "job.py", source)
+    ours, theirs = (start(tmp_path, script, PYTHONUNBUFFERED="") for start in (run, python))
+    assert (ours.returncode, ours.stdout) == (theirs.returncode, theirs.stdout)
+    assert ours.stderr.startswith(theirs.stderr)
+
+
+def test_a_full_standard_error_leaves_the_status_alone(tmp_path):
+    command = [sys.executable, "-m", "hotstep", "run", write(tmp_path, "job.py", "")]
+    environment = {**os.environ, "PYTHONUNBUFFERED": ""}
+    with open("/dev/full", "w") as full:
+        assert subprocess.run(command, cwd=tmp_path, env=environment, stderr=full).returncode == 0
+
+
+def test_standard_output_that_is_a_file_takes_the_profile(tmp_path):
+    script = write(tmp_path, "job.py", "import hotstep; hotstep.step()")
+    command = [sys.executable, "-m", "hotstep", "run", "-o", "/dev/stdout", script]
+    with open(tmp_path / "out.hotstep", "w") as output:
+        subprocess.run(command, cwd=tmp_path, stdout=output, check=True)
+    assert hotstep.load(tmp_path / "out.hotstep").data.run.steps == 1
+
+
+def test_a_block_that_leaves_a_profiler_on_does_not_end_the_program(tmp_path):
+    source = (
+        "import cProfile, hotstep\nwith hotstep.profile(): cProfile.Profile().enable()\nprint(1)"
+    )
+    done = run(tmp_path, write(tmp_path, "job.py", source))
+    assert (done.returncode, done.stdout) == (0, "1\n"), done.stderr
+    assert "saved job.hotstep" in done.stderr
+
+
+def test_the_profile_outlives_the_temporary_folder(tmp_path):
+    source = """
+        import os, shutil, hotstep
+        for _ in range(10):
+            hotstep.step()
+        shutil.rmtree(os.environ["TMPDIR"])
+    """
+    (temporary := tmp_path / "temporary").mkdir()
+    done = run(tmp_path, write(tmp_path, "job.py", source), TMPDIR=str(temporary))
+    assert hotstep.load(tmp_path / "job.hotstep").data.run.steps == 10, done.stderr

@@ -125,6 +125,30 @@ def test_optimizers_that_follow_one_another_keep_their_steps():
     assert walls(record(lambda: [job.step() for job in [first] * 3 + [second] * 3])) == [110] * 6
 
 
+def test_a_new_optimizer_for_each_client_takes_no_turns():
+    job = Job()
+
+    def program():
+        for _ in range(8):
+            job.optimizer = torch.optim.SGD(job.model.parameters(), lr=0.1)
+            [job.step() for _ in range(5)]
+
+    assert walls(record(program)) == [110] * 40
+
+
+@pytest.mark.parametrize("before", [1, 4, 20, 300])
+def test_an_optimizer_that_steps_once_takes_no_turns(before):
+    usual, once = Job(), Job()
+    jobs = [usual] * before + [once] + [usual] * 5
+    assert walls(record(lambda: [job.step() for job in jobs])) == [110] * len(jobs)
+
+
+def test_the_schedule_counts_rounds_of_optimizers():
+    jobs = [Job(), Job()] * 8
+    assert walls(record(lambda: [job.step() for job in jobs], stop_after=2)) == [220] * 2
+    assert record(lambda: [job.step() for job in jobs], steps="2:4").data.run.recorded_steps == 2
+
+
 @pytest.mark.parametrize("loader", [True, False])
 def test_evaluation_is_no_part_of_a_step(loader):
     job = Job()

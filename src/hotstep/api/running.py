@@ -7,6 +7,7 @@ import sys
 
 from hotstep.errors import HotstepError
 from hotstep.record import environment, messages
+from hotstep.record.classify.errors import is_programs
 from hotstep.record.options import Options
 from hotstep.record.processes.program import Program, report_uncaught
 from hotstep.record.processes.ranks import StartedRanks
@@ -83,14 +84,18 @@ def _at_exit(
     session.lend_stack(_FRAMES_TO_SAVE)
     error = program.error
     ending = None if error is None else type(error).__name__
-    with contextlib.suppress(KeyboardInterrupt):  # the writer saves without being waited for
+    try:
         finish(session, destination, error, ending, ranks.were_started)
         for failure in ranks.failures():
             messages.say(failure)
+    except BaseException as late:
+        # Under `python` a late signal meets no program. The writer saves without being waited for.
+        if not is_programs(late):
+            raise
     if isinstance(error, KeyboardInterrupt):
         # Running source text, as any dataclass does, makes CPython forget that it was interrupted.
         with contextlib.suppress(KeyboardInterrupt):
-            exec("raise KeyboardInterrupt")
+            exec("raise error", {"error": error})
 
 
 def _screen() -> Screen:

@@ -1,11 +1,11 @@
 """The versions and the hardware that a run had, for a diff to compare."""
 
-import contextlib
 import functools
 import os
 import sys
 
 from hotstep.model.run import Run
+from hotstep.record.classify.errors import ignoring
 from hotstep.record.classify.roles import library_roots
 from hotstep.version import __version__
 
@@ -52,14 +52,14 @@ def _hardware(with_torch: bool) -> dict[str, str]:
         torch = sys.modules["torch"]
         found["threads"] = str(torch.get_num_threads())
         if torch.cuda.is_initialized():  # asking sooner would initialise it
-            with contextlib.suppress(RuntimeError):  # after an error on the device
+            with ignoring(RuntimeError):  # after an error on the device
                 found["device"] = torch.cuda.get_device_name()
     return found
 
 
 def rank_and_world_size() -> tuple[int | None, int | None]:
     distributed = sys.modules.get("torch.distributed")
-    with contextlib.suppress(AttributeError, RuntimeError, ValueError):
+    with ignoring(AttributeError, RuntimeError, ValueError):
         if distributed and distributed.is_initialized():
             return distributed.get_rank(), distributed.get_world_size()
     for names in _RANK_VARIABLES:
@@ -71,7 +71,7 @@ def rank_and_world_size() -> tuple[int | None, int | None]:
 
 @functools.cache
 def _processor() -> str:
-    with contextlib.suppress(OSError), open("/proc/cpuinfo", errors="replace") as lines:
+    with ignoring(OSError), open("/proc/cpuinfo", errors="replace") as lines:
         for line in lines:
             if line.startswith("model name"):
                 return line.partition(":")[2].strip()

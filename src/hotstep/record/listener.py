@@ -9,7 +9,7 @@ from typing import Any
 
 from hotstep.model.frames import Phase
 from hotstep.record.classify import wrappers
-from hotstep.record.classify.errors import is_programs, without_our_frames
+from hotstep.record.classify.errors import ignoring, is_programs, without_our_frames
 from hotstep.record.classify.generated import is_generated
 from hotstep.record.classify.modules import ModuleRegistry
 from hotstep.record.classify.objects import LiveObjects, attributes
@@ -145,11 +145,12 @@ class Listener:
                 self._keep_source(file)
 
     def _keep_source(self, file: str) -> None:
-        self._sources.add(file)
-        try:
+        data = None
+        with ignoring(OSError, ValueError):
             # A pipe has no size, and must not be read.
             data = read_file(file) if 0 < posix.stat(file).st_size < _LARGEST_SOURCE else b""
-        except (OSError, ValueError):  # a notebook's cell, if anything
+        if data is None:  # a notebook's cell, if anything
             cached = getattr(sys.modules.get("linecache"), "cache", {}).get(file, ())
             data = "".join(cached[2]).encode(errors="replace") if len(cached) > 2 else b""
         self._journal.write(SourceText(file, data))
+        self._sources.add(file)

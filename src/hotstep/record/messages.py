@@ -4,6 +4,8 @@ import contextlib
 import os
 import sys
 
+from hotstep.record.unpatched import write_all
+
 _STANDARD_ERROR = 2
 
 _is_pinned = False
@@ -29,9 +31,13 @@ def show(text: str) -> None:
     stream = sys.__stderr__ if _is_pinned else sys.stderr
     # The program may have closed the stream, and that must not become its problem.
     with contextlib.suppress(OSError, ValueError):
-        if stream is not None:
+        if stream is not None and not _is_pinned:
             stream.write(text)
             stream.flush()
+        elif stream is not None:
+            # Text stuck in the stream's buffer would fail Python's last flush, with status 120.
+            stream.flush()
+            write_all(_STANDARD_ERROR, text.encode(stream.encoding, "backslashreplace"))
 
 
 def _identity() -> tuple[int, int] | None:

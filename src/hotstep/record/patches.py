@@ -1,4 +1,4 @@
-"""Every change that hotstep makes to torch or the standard library. The manual lists them."""
+"""Every function of torch or the standard library that hotstep replaces. The manual lists them."""
 
 import functools
 import sys
@@ -7,6 +7,7 @@ from enum import Enum
 from typing import Any
 
 from hotstep.model import torch_names
+from hotstep.record.classify.errors import without_our_frames
 from hotstep.record.classify.roles import Role, mark
 from hotstep.record.unpatched import posix
 
@@ -64,9 +65,13 @@ def intercept(target: Target, instead: Callable[..., Any], only: object = None) 
 
     def replace(original: Callable[..., Any]) -> Callable[..., Any]:
         def intercepted(*arguments: Any, **keywords: Any) -> Any:
-            if not patch.is_active or posix.getpid() != process:
-                return original(*arguments, **keywords)
-            return instead(original, *arguments, **keywords)
+            try:
+                if not patch.is_active or posix.getpid() != process:
+                    return original(*arguments, **keywords)
+                return instead(original, *arguments, **keywords)
+            except BaseException as error:
+                without_our_frames(error)
+                raise
 
         for function in (intercepted, instead):
             mark(function, Role.GATEWAY)

@@ -46,6 +46,7 @@ class Recorder:
         self._overhead, self._schedule = OverheadModel(core), Schedule(options)
         self._listener = Listener(self.journal, objects, self._attach_torch, self._fail)
         self._has_torch = self._was_stopped = self._has_told_of_fault = False
+        self._is_stopping = False  # another thread may still be on its way into a hook
         self._facts_due = 0.0
         self._run: Run | None = None
         # Not methods, which would cost each step a call and which dynamo would look into.
@@ -53,8 +54,8 @@ class Recorder:
         self.step = functools.partial(self._unrecorded, self._step_was_called)
         self.open_label, self.close_label = core.open_label, core.close_label
         # For its owner to set.
-        self.torch_fails: Callable[[BuildError], None] | None = None
-        self.now_and_then: Callable[[], None] | None = None
+        self.on_torch_build_error: Callable[[BuildError], None] | None = None
+        self.on_flush: Callable[[], None] | None = None
 
     def start(self, files: SourceFiles, in_memory: bool) -> None:
         self._files, core = files, self._core
@@ -82,6 +83,7 @@ class Recorder:
 
     def stop(self, error: BaseException | None) -> bytes:
         """`error` is what the program raised. Returns the journal, if it was kept in memory."""
+        self._is_stopping = True
         try:
             try:
                 self._guarded(self.steps.program_ended)
@@ -93,6 +95,7 @@ class Recorder:
                 self._guarded(probe.stop, error)
             self._write_facts(stopped, paused)
         finally:
+            self.journal.close()
             contents = self.collector.close()
         return contents
 
@@ -123,9 +126,9 @@ class Recorder:
         try:
             costs = self.collector.attach_torch()
         except BuildError as error:
-            if was_imported_earlier or not self.torch_fails:
+            if was_imported_earlier or not self.on_torch_build_error:
                 raise
-            return self.torch_fails(error)
+            return self.on_torch_build_error(error)
         self._has_torch = True
         self._set_costs(costs)
         if self.options.is_worker:
@@ -184,6 +187,8 @@ class Recorder:
         self._tell_of_fault()
 
     def _step_was_called(self, samples: int | None) -> None:
+        if self._is_stopping:
+            return
         if not self._has_torch:
             self._attach_torch()
         if self.collector.records_this_thread():
@@ -193,7 +198,9 @@ class Recorder:
             self.journal.note(note, Topic.STEPS)
 
     def _after_step(self) -> None:
-        options, done = self.options, self.steps.book.log.count
+        if self._is_stopping:
+            return
+        options, done = self.options, self.steps.book.steps_done
         if options.skips_steps:
             self._follow_schedule(done)
         if self.collector.on:
@@ -204,8 +211,8 @@ class Recorder:
             self._facts_due = now + _FACTS_EVERY_SECONDS
             self._write_facts()
             self.collector.flush()
-            if self.now_and_then:
-                self.now_and_then()
+            if self.on_flush:
+                self.on_flush()
         if options.stop_after and done >= options.stop_after and not self.steps.awaits_optimizer:
             raise self._stop_after(done)
 
@@ -243,6 +250,8 @@ class Recorder:
                 raise
 
     def _fail(self, error: BaseException) -> None:
+        if self.journal.is_closed:
+            return
         self._core.fail(f"a fault in hotstep ({type(error).__name__}: {error}); please report it")
         self._tell_of_fault()
 

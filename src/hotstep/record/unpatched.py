@@ -16,3 +16,9 @@ if TYPE_CHECKING:
 else:
     # Not globals of ours: freezegun replaces those too, in every module.
     posix, time = SimpleNamespace(**vars(_posix)), SimpleNamespace(**vars(_time))
+
+
+def write_all(file: int, data: bytes) -> None:
+    unwritten = memoryview(data)
+    while unwritten:
+        unwritten = unwritten[posix.write(file, unwritten) :]

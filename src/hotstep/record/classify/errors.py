@@ -1,12 +1,13 @@
 """Tells a fault of hotstep's from an exception that only passed through it."""
 
 import signal
+import sys
 from types import TracebackType
 
 from hotstep.model.own_code import is_hotstep
 from hotstep.record.classify.roles import Author, author_of
 
-_OUR_ERRORS_FROM = ("builtins", "hotstep", "torch", "struct", "_pickle")
+_OUR_ERRORS_FROM = {*sys.stdlib_module_names, "hotstep", "torch", "numpy", "msgspec", "rich"}
 
 
 def is_programs(error: BaseException) -> bool:
@@ -28,6 +29,19 @@ def is_programs(error: BaseException) -> bool:
         if code in handlers_code or author_of(code.co_filename) != Author.LIBRARY:
             return True
     return False
+
+
+class ignoring:
+    """As contextlib.suppress, but a signal handler's TimeoutError is not taken for our OSError."""
+
+    def __init__(self, *kinds: type[Exception]) -> None:
+        self._kinds = kinds
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> bool:
+        return isinstance(error, self._kinds) and not is_programs(error)
 
 
 def without_our_frames(error: BaseException) -> TracebackType | None:

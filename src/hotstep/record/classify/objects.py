@@ -72,3 +72,21 @@ class LiveObjects:
     def instances(self, base: type) -> list[Any]:
         alive = (reference() for reference in list(self._references.values()))
         return [value for value in alive if is_subclass(base, type(value))]
+
+
+class Numbering:
+    """Gives each object a number. Unlike its id, that never passes to another when it dies."""
+
+    def __init__(self) -> None:
+        self._known: dict[int, tuple[weakref.ref[Any], int]] = {}
+        self._count = 0
+
+    def number_of(self, value: object) -> int:
+        if not type(value).__weakrefoffset__:
+            return -id(value)
+        known = self._known.get(id(value))
+        if known is None or known[0]() is not value:
+            self._known = {key: pair for key, pair in self._known.items() if pair[0]() is not None}
+            self._count += 1
+            known = self._known[id(value)] = weakref.ref(value), self._count
+        return known[1]

@@ -3,13 +3,13 @@
 The collector itself looks at operators' inputs; see native/looks.h.
 """
 
-import contextlib
 import os
 import sys
 from dataclasses import replace
 from typing import Any
 
 from hotstep.model.run import Switches
+from hotstep.record.classify.errors import ignoring
 from hotstep.record.probes import masks
 from hotstep.record.probes.probe import Probe, ProbeContext
 from hotstep.record.spool.records import MaskSeen
@@ -66,7 +66,7 @@ class _Inputs(Probe):
         held, self._on_device = self._on_device, []
         # After an error the device may be lost, or stuck in a collective.
         for module, name, mask in held if error is None or type(error) is SystemExit else ():
-            with contextlib.suppress(RuntimeError):
+            with ignoring(RuntimeError):
                 self._count(module, name, masks.copied_to_cpu(mask))
 
     def abandon(self) -> None:

@@ -1,6 +1,5 @@
 """--memory: the bytes saved for backward, and the allocators' peaks."""
 
-import contextlib
 import functools
 import re
 import sys
@@ -12,6 +11,7 @@ from typing import Any, Protocol, cast
 from hotstep.model.notes import Topic
 from hotstep.model.paths import place
 from hotstep.model.units import size
+from hotstep.record.classify.errors import ignoring
 from hotstep.record.classify.objects import is_subclass
 from hotstep.record.classify.roles import Author, author_of
 from hotstep.record.collector import build
@@ -135,7 +135,7 @@ class MemoryProbe(Probe):
     def _poll_device(self) -> None:
         """For unrecorded steps, other devices and older releases: a peak without its place."""
         cuda = self._torch.cuda
-        with contextlib.suppress(RuntimeError):
+        with ignoring(RuntimeError):
             for device in range(cuda.device_count() if cuda.is_initialized() else 0):
                 level = cuda.max_memory_allocated(device)
                 self._polled_peaks[device] = max(level, self._polled_peaks.get(device, 0))

@@ -38,7 +38,7 @@ class OperatorWindows(Probe):
         self._collector, self._clock = collector, DeviceClock(context)
         self._covered = StepsInWindow(context.steps.book, self._clock)
         self._graphs = GraphWatch(context, self._clock) if accelerator.exists() else None
-        self._kineto = Kineto(context, lambda: collector.core.shielded(self._make_way))
+        self._kineto = Kineto(context, lambda: collector.core.shielded(self._set_aside_shadowed))
         self._has_ended = False
         self._depth_to_reach: int | None = None  # at which an unfinished operator has ended
         collector.overdue = self._overdue
@@ -96,7 +96,7 @@ class OperatorWindows(Probe):
         self._close(False)
         self._open(False)
 
-    def _make_way(self) -> None:
+    def _set_aside_shadowed(self) -> None:
         if self._kineto.is_own_thread:
             self._close(False)
         self._stop_with(_PROGRAM_PROFILES)

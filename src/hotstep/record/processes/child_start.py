@@ -50,7 +50,7 @@ class _Bootstrap:
     def _begin(self) -> Callable[[int], None] | None:
         try:
             if self._folder:
-                shadowing.make_way(self._folder)
+                shadowing.set_aside_shadowed(self._folder)
             with shadowing.real_modules():
                 begin = import_module(self._module).begin_in_child
             return begin(self._process, self._plan)  # type: ignore[no-any-return]

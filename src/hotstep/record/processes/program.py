@@ -1,6 +1,7 @@
 """Runs a script or a module as `python` would."""
 
 import builtins
+import contextlib
 import importlib.machinery
 import io
 import os
@@ -26,6 +27,7 @@ class Program:
         self._target, self._arguments, self._is_module = target, arguments, is_module
         self.title = target if is_module else os.path.basename(os.path.normpath(target))
         self.name = target if is_module else os.path.splitext(self.title)[0]
+        self._is_script = False
         self.error: BaseException | None = None  # that ended it
 
     def load(self) -> None:
@@ -48,7 +50,7 @@ class Program:
                 sys.modules["__main__"] = ours
         else:
             self._search(os.path.dirname(os.path.realpath(path)))
-            self._code = _load_script(self._target, path, main)
+            self._code, self._is_script = _load_script(self._target, path, main), True
         self._ours = sys.modules["__main__"]  # its globals must outlive its place there
         sys.modules["__main__"] = self._main = main
         if "__mp_main__" in sys.modules:  # multiprocessing's other name for it, which pickles use
@@ -62,11 +64,15 @@ class Program:
             _enter(session, self._code, vars(self._main))
         finally:
             session.lend_stack(-frames)
+            # Python does this after a script: before a traceback, and before the exit handlers.
+            for name in ("stderr", "stdout") if self._is_script else ():
+                with contextlib.suppress(Exception):
+                    getattr(sys, name).flush()
 
     def _search(self, folder: str) -> None:
         if not sys.flags.safe_path:
             sys.path[0] = folder
-            shadowing.make_way(folder)
+            shadowing.set_aside_shadowed(folder)
 
 
 def _enter(session: Session, code: CodeType, namespace: dict[str, Any]) -> None:

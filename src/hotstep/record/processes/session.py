@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from hotstep.errors import HotstepError
 from hotstep.pending import Process
 from hotstep.record import environment, marks, spool
+from hotstep.record.classify.errors import is_programs
 from hotstep.record.classify.objects import LiveObjects
 from hotstep.record.collector.build import BuildError
 from hotstep.record.collector.fallback import FallbackCollector
@@ -114,7 +115,7 @@ class Session:
             self.native.core.lend_stack(frames)
 
     def finish(self, error: BaseException | None, request: Request) -> Reply:
-        """`error` is what the program raised. A failure is reported, and never raised."""
+        """`error` is what the program raised. A failure of ours is reported, and never raised."""
         global _current
         if _current is not self and _current is not None:  # the program ends inside a block
             _current.finish(error, Request())
@@ -128,12 +129,14 @@ class Session:
                 self.destination.write(reply.stream)
         except HotstepError as failure:
             reply = Reply(warnings=(str(failure),))
-        except Exception as fault:
+        except BaseException as fault:
+            if is_programs(fault):
+                # The writer of a whole program saves once that is gone, so it needs the spool.
+                if not (self._writer and self._summary_module):
+                    self._close()
+                raise
             lost = f"the profile is lost, after a fault in hotstep ({fault!r}); please report it"
             reply = Reply(warnings=(lost,))
-        except BaseException:
-            self._close()
-            raise
         self._close(reply.profile)
         for warning in reply.warnings:
             say(warning)
@@ -159,8 +162,8 @@ class Session:
         self._part = spool.part_name(self._parts)
         self._parts += 1
         recorder = Recorder(collector, self.options, self._objects)
-        recorder.torch_fails = self._torch_half_failed
-        recorder.now_and_then = self._writer.pass_on_warning if self._writer else None
+        recorder.on_torch_build_error = self._torch_half_failed
+        recorder.on_flush = self._writer.pass_on_warning if self._writer else None
         files = spool.SourceFiles(self._spool, self._part, self._make_room)
         is_linked = bool(self._outer and self._outer._writer)
         try:
@@ -175,8 +178,9 @@ class Session:
             recorder.journal.note(
                 f"The native collector could not be used: {self._why_not_native}."
             )
-        self._workers = Workers(self.options, collector.name, self._spool, recorder.journal)
-        self._workers.after_many = None if self._writer else self._make_room
+        self._workers = Workers(
+            self.options, collector.name, self._spool, recorder.journal, self._make_room
+        )
         self._recorder = marks.listening = recorder
 
     def _end_part(self, error: BaseException | None) -> None:
@@ -238,8 +242,11 @@ class Session:
                     path = outer._next_part_path(spool.FINISHED)
                     spool.write_file(path, hotstep_file.to_bytes(profile))
             outer._parts += 1
-            outer._begin_part()
             _current = outer
+            try:
+                outer._begin_part()
+            except HotstepError as error:  # the block has left another profiler on
+                say(f"recording has stopped, and the program goes on: {error}")
 
 
 def _forget_in_child() -> None:

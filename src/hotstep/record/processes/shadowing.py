@@ -14,7 +14,7 @@ _shadowed: set[str] = set()
 _ours: dict[str, ModuleType] = {}
 
 
-def make_way(searched_first: str) -> None:
+def set_aside_shadowed(searched_first: str) -> None:
     """Sets aside the real modules of the names in this folder, so that the program gets its own.
 
     All that runs inside the program must have been imported by now.
@@ -36,11 +36,11 @@ def make_way(searched_first: str) -> None:
 @contextlib.contextmanager
 def real_modules() -> Iterator[None]:
     """For the rare import of ours inside a program that `hotstep run` has started."""
-    if folder is None:
+    if folder is None or not _shadowed:
         yield
         return
     search_path, theirs = sys.path, _take()
-    sys.path = _original_path + [entry for entry in search_path if entry != folder]
+    sys.path = [*_original_path, *(entry for entry in search_path if entry != folder), folder]
     sys.modules.update(_ours)
     try:
         yield

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from hotstep.model import torch_names
+from hotstep.record.classify.errors import is_programs
 from hotstep.record.messages import say
 from hotstep.record.options import Options
 from hotstep.record.patches import Target, intercept
@@ -18,12 +19,20 @@ _MANY = 32
 
 
 class Workers:
-    def __init__(self, options: Options, collector: str, spool: Spool, journal: Journal) -> None:
-        self._spool, self._started = spool, 0
+    """`make_room` keeps the journals of ended workers from piling up."""
+
+    def __init__(
+        self,
+        options: Options,
+        collector: str,
+        spool: Spool,
+        journal: Journal,
+        make_room: Callable[[], None],
+    ) -> None:
+        self._spool, self._make_room, self._started = spool, make_room, 0
         self._theirs = Options(
             every=options.every, shapes=options.shapes, collector=collector, is_worker=True
         )
-        self.after_many: Callable[[], None] | None = None  # keeps ended workers from piling up
         if multiprocessing.process._children:  # type: ignore[attr-defined]
             journal.write(EarlierProcesses())
         self._patch = intercept(Target.PROCESS_START, self._start)
@@ -41,9 +50,11 @@ class Workers:
         self._started += 1
         try:
             folder = self._spool.create()
-            if self.after_many and self._started % _MANY == 0:
-                self.after_many()
+            if self._started % _MANY == 0:
+                self._make_room()
         except OSError as error:
+            if is_programs(error):
+                raise
             self.stop()
             say(f"DataLoader workers are not recorded ({error}); check TMPDIR")
             return contextlib.nullcontext()

@@ -7,6 +7,7 @@ import select
 import sys
 
 from hotstep.record import spool
+from hotstep.record.classify.errors import ignoring
 from hotstep.record.messages import say
 from hotstep.record.spool.requests import Plan, Reply, Request
 from hotstep.record.unpatched import posix, time
@@ -46,12 +47,12 @@ class WriterProcess:
             file_actions=[(os.POSIX_SPAWN_OPEN, fd, os.devnull, os.O_RDWR, 0) for fd in range(3)],
             setsid=True,
         )
-        with contextlib.suppress(ChildProcessError):  # the program ignores SIGCHLD
+        with ignoring(ChildProcessError):  # the program ignores SIGCHLD
             posix.waitpid(first_stage, 0)
         posix.close(self._connect())
 
     def pass_on_warning(self) -> None:
-        with contextlib.suppress(OSError):
+        with ignoring(OSError):
             if not self._has_warned:
                 say(spool.read_file(self._files.path(spool.WARNING)).decode())
                 self._has_warned = True

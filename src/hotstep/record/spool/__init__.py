@@ -12,7 +12,7 @@ import os
 import pickle
 from collections.abc import Callable
 
-from hotstep.record.unpatched import posix
+from hotstep.record.unpatched import posix, write_all
 
 JOURNAL, WINDOW, TRACE, FINISHED = ".journal", ".window", ".json", ".hotstep"
 PART, WORKER = "part", "worker"
@@ -78,9 +78,7 @@ def write_file(path: str, data: bytes) -> None:
     """It appears whole. Nothing waits for the disk, since it need not outlast the machine."""
     file = posix.open(path + ".new", os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
     try:
-        unwritten = memoryview(data)
-        while unwritten:
-            unwritten = unwritten[posix.write(file, unwritten) :]
+        write_all(file, data)
     finally:
         posix.close(file)
     posix.replace(path + ".new", path)

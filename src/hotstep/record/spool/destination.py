@@ -10,6 +10,7 @@ from hotstep.atomic import check_writable, write_atomically
 from hotstep.record.unpatched import time
 
 SUFFIX = ".hotstep"
+_DESCRIPTORS = ("/dev/stdout", "/dev/stderr", "/dev/fd/", "/proc/self/fd/")
 _STALE_SECONDS = 120  # a running job's files are far fresher
 
 
@@ -25,9 +26,9 @@ class Destination:
         self.rank: int | None = None
         self.world_size: int | None = None
         whole = os.path.join(self.home, path)
-        # Such as /dev/stdout: it takes one profile, once.
-        self.is_stream = os.path.exists(whole) and not (
-            os.path.isfile(whole) or os.path.isdir(whole)
+        # Such as /dev/stdout: it takes one profile, once, and only from the program's own process.
+        self.is_stream = os.path.normpath(whole).startswith(_DESCRIPTORS) or (
+            os.path.exists(whole) and not (os.path.isfile(whole) or os.path.isdir(whole))
         )
 
     @property

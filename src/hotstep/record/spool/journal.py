@@ -16,9 +16,13 @@ class Journal:
     record's place."""
 
     def __init__(self, write: Callable[[bytes, int], int]) -> None:
-        self._write = write
+        self._write, self.is_closed = write, False
         self._places: dict[Hashable, int] = {}
         self._notes: set[str] = set()
+
+    def close(self) -> None:
+        """Its places mean nothing in the next recording, so a late thread must write nothing."""
+        self._write, self.is_closed = lambda data, place: 0, True
 
     def write(self, record: object, place: int = 0) -> int:
         return self._write(_dumps(record), place)

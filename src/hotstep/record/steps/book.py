@@ -18,9 +18,8 @@ class StepBook:
         self._history: list[Stretch] = []
         self._history_is_whole = True
         self._in_progress: list[Stretch] = []
-        self._accounts_are_right = (
-            True  # they were cut by this rule throughout the step in progress
-        )
+        # They were cut by this rule throughout the step in progress.
+        self._accounts_are_right = True
         self.last_was_steady = self.last_was_gap = self.has_evaluated = False
         self.first_steady = 1
 
@@ -28,6 +27,11 @@ class StepBook:
     def numbering(self) -> tuple[int, int]:
         """It changes when steps that were taken to be steady prove not to be."""
         return self.log.table, self.first_steady
+
+    @property
+    def steps_done(self) -> int:
+        """For the schedule, which cannot take back what it did for a step too many."""
+        return 1 if self._evidence.is_first_round else self.log.count
 
     @property
     def has_trained_in_this_step(self) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from hotstep.model.notes import Topic
-from hotstep.record.classify.objects import LiveObjects
+from hotstep.record.classify.objects import LiveObjects, Numbering
 from hotstep.record.options import Options
 from hotstep.record.spool.journal import Journal
 from hotstep.record.spool.records import Span, StepFacts
@@ -58,6 +58,7 @@ class StepFinder:
         self._accounts, self._journal, self._after_step = accounts, journal, after_step
         self._fixed_samples, self._objects = options.samples, objects
         self.book = StepBook(accounts, journal)
+        self._optimizers = Numbering()
         self.is_recording = True
         self.started = False  # a batch or a forward pass has shown where the first step starts
         self._samples_were_given = self._ignored_other_threads = self._has_trained = False
@@ -154,7 +155,7 @@ class StepFinder:
 
     def optimizer_stepped(self, optimizer: object) -> None:
         if self.end <= End.OPTIMIZER and self._follows(takes_over=self.end < End.OPTIMIZER):
-            self._end_stretch(End.OPTIMIZER, None, optimizer=id(optimizer))
+            self._end_stretch(End.OPTIMIZER, None, optimizer=self._optimizers.number_of(optimizer))
 
     def step_was_called(self, samples: int | None) -> None:
         if not self._follows(takes_over=self.end < End.EXPLICIT):

@@ -19,9 +19,8 @@ class StepLog:
     def start_over(self) -> None:
         self.table += 1
         self.count = self.recorded = 0
-        self.has_partly_recorded_step = (
-            False  # the tree has some of a step that counts as unrecorded
-        )
+        # The tree has some of a step that counts as unrecorded.
+        self.has_partly_recorded_step = False
         self._bucket_ends = 0
         self._open_rows: dict[tuple[bool, bool], tuple[StepRow, int]] = {}  # with their places
 

@@ -10,6 +10,7 @@ from hotstep.record.steps.clocks import COMPILATIONS, NO_TIME, OVERHEAD, WALL, p
 from hotstep.record.steps.forward_passes import SampleCounts, add_samples, models_samples
 
 _PATIENCE = 32  # steps of other optimizers, after which the last one is taken to have retired
+_MOST_IN_A_ROUND = 4
 _SITES_KEPT = 64
 
 
@@ -128,7 +129,9 @@ class Evidence:
     def __init__(self) -> None:
         self.rule = Rule()
         self._optimizers: list[int] = []  # in the order of their first steps
-        self._turns_waited = 0
+        self._turns_waited = self._optimizer_steps = 0
+        # Who took turns before the last optimizer came, while that has stepped only once.
+        self._before_newcomer: frozenset[int] | None = None
         self._steps = [0, 0]  # unrecorded and recorded
         self._steps_with: Counter[Site] = Counter()
         self._in_this_step: set[Site] = set()
@@ -155,16 +158,26 @@ class Evidence:
         return self.rule
 
     def at_the_end(self) -> Rule:
-        """Two optimizers that stepped once each made a single round."""
-        if self.rule.end == End.OPTIMIZER and len(self._optimizers) == sum(self._steps) == 2:
+        if self.rule.end != End.OPTIMIZER or self._before_newcomer is None:
+            return self.rule
+        if len(self._optimizers) == self._optimizer_steps == 2:  # they made a single round
             return self.rule._replace(continuing=frozenset(self._optimizers[:1]))
+        if self._optimizer_steps >= 2 * len(self._optimizers):  # the last never had another turn
+            return self.rule._replace(continuing=self._before_newcomer)
         return self.rule
+
+    @property
+    def is_first_round(self) -> bool:
+        """Whether a few optimizers have stepped once each, and may yet prove to take turns."""
+        is_few = 0 < self._optimizer_steps == len(self._optimizers) <= _MOST_IN_A_ROUND
+        return is_few and self.rule.end == End.OPTIMIZER
 
     def _continuing(self, optimizer: int, continuing: frozenset[int]) -> frozenset[int]:
         """A newcomer ends steps. If an earlier optimizer steps again, they take turns."""
         order = self._optimizers
+        self._optimizer_steps += 1
         if order and optimizer == order[-1]:
-            self._turns_waited = 0
+            self._turns_waited, self._before_newcomer = 0, None
             return continuing
         self._turns_waited += 1
         if optimizer in order and self._turns_waited <= _PATIENCE:
@@ -174,4 +187,5 @@ class Evidence:
             optimizer,
         ]
         self._turns_waited = 0
+        self._before_newcomer = None if optimizer in order else continuing
         return frozenset() if optimizer in order else continuing

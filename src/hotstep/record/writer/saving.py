@@ -34,7 +34,9 @@ class Saver:
     def conclude(self, request: Request, summary_module: str | None) -> Reply:
         destination = self._destination
         if (profile := self._profile(False, None, request.notes, not request.is_hurried)) is None:
-            return Reply(warnings=("nothing more was saved, since the writer died",))
+            return Reply(
+                warnings=("nothing more was saved: the writer died, or TMPDIR was emptied",)
+            )
         # It only waited for its ranks, and its file would count as one more of them.
         if (
             request.is_launcher

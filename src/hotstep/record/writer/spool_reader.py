@@ -127,7 +127,9 @@ class SpoolReader:
         return replace(main, thread_stacks=stacks, notes=[*main.notes, *notes])
 
     def _listing(self) -> list[str]:
-        return os.listdir(self._spool.folder) if self._spool.folder else []
+        with contextlib.suppress(FileNotFoundError):
+            return os.listdir(self._spool.folder) if self._spool.folder else []
+        return []
 
     def _source(self, name: str) -> _Source:
         if name not in self._sources:

@@ -15,6 +15,7 @@ from types import FrameType, FunctionType
 from typing import Any
 
 from hotstep.model.notes import Topic
+from hotstep.record.classify.errors import is_programs
 from hotstep.record.collector.fallback import garbage
 from hotstep.record.collector.fallback.call_stack import CallKind, CallStack, OpenCall
 from hotstep.record.collector.fallback.core import PythonCore
@@ -144,6 +145,8 @@ class FallbackCollector:
         try:
             self._files.write_window(window)
         except OSError as error:
+            if is_programs(error):
+                raise
             core.fail(f"the temporary folder cannot hold it: {error.strerror or error}")
         self.due_at = log.ticks() + LONGEST_WINDOW_NS
 

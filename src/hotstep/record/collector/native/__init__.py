@@ -107,7 +107,7 @@ class NativeCollector:
     def claim_hooks(self, listener: Listening, path: str) -> None:
         if sys.version_info < (3, 12) and (sys.getprofile() or threading.getprofile()):
             raise HookInUse
-        self._in_memory, shortest = not path, round(SHORTEST_TIMELINE_CALL_NS / self.ns_a_tick())
+        self._path, shortest = path, round(SHORTEST_TIMELINE_CALL_NS / self.ns_a_tick())
         self.core.open(
             listener, os.fsencode(path), shortest, self._with_shapes, _PHASE_RULE, _TORCH_NAMES
         )
@@ -154,7 +154,8 @@ class NativeCollector:
         """It is all there at every moment."""
 
     def close(self) -> bytes:
-        contents = self.core.contents() if self._in_memory else b""
+        # It is still mapped if the program has emptied the temporary folder.
+        contents = b"" if os.path.exists(self._path) else self.core.contents()
         self.core.close()
         return contents
 

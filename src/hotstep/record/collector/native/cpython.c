@@ -71,16 +71,27 @@ void hotstep_lend_frames(PyThreadState *thread, int frames) {
 
 int hotstep_frames_are_intercepted(PyThreadState *thread) { return thread->interp->eval_frame != NULL; }
 
-/* CPython writes only 0 and 1, so a collection that does start is not taken for a hold. */
-enum { HELD = 2 };
-static int *collecting = NULL;
+enum { GENERATIONS = 3, NEVER = INT_MAX - 1 };
+static struct gc_generation *held = NULL;
+static int thresholds[GENERATIONS];
 
 int hotstep_hold_collections(PyThreadState *thread) {
-    if (thread->interp->gc.collecting) return 0;
-    *(collecting = &thread->interp->gc.collecting) = HELD;
+    if (held) return 0;
+#if PY_VERSION_HEX >= 0x030E0000 /* whose releases name the three generations differently */
+    held = (struct gc_generation *)((char *)&thread->interp->gc +
+                                    offsetof(struct _gc_runtime_state, permanent_generation)) - GENERATIONS;
+#else
+    held = thread->interp->gc.generations;
+#endif
+    for (int i = 0; i < GENERATIONS; i++) {
+        thresholds[i] = held[i].threshold;
+        held[i].threshold = NEVER;
+    }
     return 1;
 }
 
 void hotstep_release_collections(void) {
-    if (collecting && *collecting == HELD) *collecting = 0;
+    for (int i = 0; held && i < GENERATIONS; i++)
+        if (held[i].threshold == NEVER) held[i].threshold = thresholds[i]; /* else the program set it */
+    held = NULL;
 }

@@ -39,8 +39,8 @@ void hotstep_lend_frames(PyThreadState *thread, int frames);
 /* Whether something, such as dynamo, evaluates frames in CPython's place. */
 int hotstep_frames_are_intercepted(PyThreadState *thread);
 
-/* No garbage collection starts between these two, as if one were in progress. Unlike gc.disable(),
- * that changes no setting of the program's. Release only a hold that returned true. */
+/* No garbage collection starts by itself between these two. Other threads can still call
+ * gc.collect(), and see gc.isenabled() unchanged. Release only a hold that returned true. */
 int hotstep_hold_collections(PyThreadState *thread);
 void hotstep_release_collections(void);
 

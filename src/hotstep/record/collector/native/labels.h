@@ -109,7 +109,7 @@ inline uint64_t open_label(ThreadState& thread, std::string_view name) {
 [[gnu::noinline]] inline void ThreadState::finish_pop(Entry& entry) {
   if (entry.flags & kIsHidden) unhide();
   if (entry.flags & kIsTraining) (after_training = clocks).wall = timed_until;
-  if (entry.flags & kIsHelping) {
+  if (entry.flags & kIsAwaited) {
     recording.engine.helped += timed_until - entry.started;
     recording.engine.overhead += std::exchange(clocks.overhead[kBackwardPhase], 0);
   }

@@ -144,7 +144,7 @@ inline void operator_starts(const Operator& op) {
     } else {
       bool is_task = op.scope == Scope::kBackward && thread.top == thread.bottom;
       Node* waiting = is_task ? thread.recording.engine.caller.load() : nullptr;
-      if (waiting) thread.helps = true, flags |= kIsHelping;
+      if (waiting) thread.is_autograds = true, flags |= kIsAwaited;
       node = unusual_operator(thread, op, waiting);
       if (op.scope == Scope::kScript) {
         flags |= kIsScript | kMayMakeGraph;

@@ -343,7 +343,7 @@ inline void builtin_starts(ThreadState& thread, PyThreadState* python, PyObject*
   Node* node = thread.callee(ByAddress{definition, Kind::kBuiltin}, thread.site(), [&] {
     return ThreadState::Description{builtin_symbol(thread, callable, definition)};
   });
-  if (node->role == Role::kEngine && !thread.helps) [[unlikely]]
+  if (node->role == Role::kEngine && !thread.is_autograds) [[unlikely]]
     thread.recording.engine.enter(node);
   thread.push_function(node, definition, 0);
 }

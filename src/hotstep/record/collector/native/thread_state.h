@@ -30,7 +30,7 @@ enum Flag : uint32_t {
   kHasLabels = 1 << 14,
   kIsTraining = 1 << 15,   // a backward pass or an update by hand, where a last step can end
 
-  kIsHelping = 1 << 21,    // a backward node that another thread is waiting for
+  kIsAwaited = 1 << 21,    // a backward node that another thread is waiting for
 
   // What the listener hears when it returns.
   kNotifyModule = 1 << 16,
@@ -111,7 +111,7 @@ struct ThreadState : ThreadPosition {
   Node* last_origin = nullptr;
   bool knows_frames = false;  // its Python frames are on the stack
   bool wants_batch_size = false;
-  bool helps = false;  // it is one of autograd's
+  bool is_autograds = false;  // a thread of the backward engine
   Ticks hidden_since = 0;
   // kOtherPhase's clocks when an autograd graph was begun that no backward pass has run yet.
   Ticks other_before_graph = -1, overhead_before_graph = 0;
@@ -192,7 +192,7 @@ struct ThreadState : ThreadPosition {
       if (own->running && --*own->running == 0) own->cumulative += timed_until - entry.started;
       log_if_long(*own, entry.started);
     }
-    if (entry.flags & (kHasLabels | kIsHidden | kIsTraining | kIsHelping)) [[unlikely]]
+    if (entry.flags & (kHasLabels | kIsHidden | kIsTraining | kIsAwaited)) [[unlikely]]
       finish_pop(entry);
   }
 
@@ -247,17 +247,17 @@ struct ThreadState : ThreadPosition {
   // Stops the thread's clock while it lives.
   class Pause {
    public:
-    explicit Pause(ThreadState& thread) : track_(thread), outermost_(!thread.hidden) {
+    explicit Pause(ThreadState& thread) : thread_(thread), outermost_(!thread.hidden) {
       if (!outermost_) return;
       thread.hidden_since = ticks();
       thread.hidden = true;
     }
     ~Pause() {
-      if (outermost_) track_.unhide();
+      if (outermost_) thread_.unhide();
     }
 
    private:
-    ThreadState& track_;
+    ThreadState& thread_;
     bool outermost_;
   };
 

@@ -9,6 +9,7 @@ import os
 from collections.abc import Iterator
 
 from hotstep.model.torch_names import CUPTI_TEARDOWN
+from hotstep.record.classify.errors import ignoring
 from hotstep.record.probes.device import accelerator
 from hotstep.record.unpatched import time
 
@@ -43,7 +44,7 @@ def finish_detaching() -> None:
         return
     deadline = _asked_at + _DETACHES_WITHIN_NS
     try:
-        with contextlib.suppress(RuntimeError):  # the device has failed
+        with ignoring(RuntimeError):  # the device has failed
             while (device := accelerator.working_device()) is not None:
                 if not accelerator.is_capturing():
                     accelerator.record_event(device)
