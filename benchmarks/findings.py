@@ -36,6 +36,7 @@ STEPS = {
     "debug-mode": 30,
     "dispatch-bound": 600,
     "slow-operator": 20,
+    "graph-breaks": 200,
     "exposed-communication": 12,
 }
 KINDS = {"slow-backward": "dear-backward"}

@@ -13,15 +13,13 @@ def is_generated(module: Any) -> bool:
     """Of a module that is just being called."""
     kind = type(module)
     if kind.__module__.startswith(torch_names.COMPILER_PACKAGES):
-        return kind.__name__ not in torch_names.MODULE_WRAPPERS
+        # Dynamo wraps a graph's module as it does the program's.
+        wrapped = attributes(module).get("_modules", {}).values()
+        return kind.__name__ not in torch_names.MODULE_WRAPPERS or any(map(_is_dynamos, wrapped))
     graph_module = getattr(sys.modules.get("torch.fx"), "GraphModule", None)
     if graph_module is None or not issubclass(kind, graph_module):
         return False
-    if "compile_subgraph_reason" in attributes(module):
-        return True
-    # Under DDP, dynamo splits its graph into compiled pieces.
-    pieces = list(attributes(module).get("_modules", {}).values())
-    if any(type(one).__qualname__ == torch_names.DDP_PIECE for one in pieces):
+    if _is_dynamos(module):
         return True
     # Dynamo runs its graphs with itself disabled, but so can the program run its own code.
     only_torch = True
@@ -35,6 +33,13 @@ def is_generated(module: Any) -> bool:
             return True
         frame = frame.f_back
     return False
+
+
+def _is_dynamos(module: Any) -> bool:
+    """A graph, or under DDP the pieces that one was split into."""
+    held = attributes(module)
+    pieces = (type(one).__qualname__ for one in list(held.get("_modules", {}).values()))
+    return "compile_subgraph_reason" in held or torch_names.DDP_PIECE in pieces
 
 
 def is_compiled_step(wrapper: CodeType) -> bool:

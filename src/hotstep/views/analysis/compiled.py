@@ -125,7 +125,12 @@ def graph_breaks(attribution: Attribution, ns: Measures) -> list[Break]:
         number = places.setdefault((place.file, place.line), (len(places), place, one))[0]
         for each in one.stack:
             is_function = np.array([_is_function(frame, each) for frame in frames], bool)
-            head[holds(is_function, caller) & (attribution.caller_line == each.line)] = number
+            at_line = holds(is_function, caller) & (attribution.caller_line == each.line)
+            # A rewritten function ends at its one break, whose line torch 2.6 does not keep.
+            is_named = np.array([_is_function(frame, each, exactly=True) for frame in frames], bool)
+            in_piece = holds(is_named, caller) & holds(rewritten.functions, attribution.caller)
+            is_resumed = bool(re.match(names.RESUMED, each.function))
+            head[at_line | (in_piece & ((head == NONE) | is_resumed))] = number
             head[is_function[nodes.frame] & runs_eagerly & (head == NONE)] = number
     head[rewritten.added_calls | rewritten.regions] = NONE
     nearest = nodes.nearest((head != NONE) | rewritten.added_calls | rewritten.regions)
@@ -138,8 +143,11 @@ def graph_breaks(attribution: Attribution, ns: Measures) -> list[Break]:
     return sorted(found, key=lambda one: -ns[one.outside].sum())
 
 
-def _is_function(frame: Frame, place: Location) -> bool:
+def _is_function(frame: Frame, place: Location, exactly: bool = False) -> bool:
+    """Unless `exactly`, the rest of a function after a break is that function too."""
     if frame.file != place.file:
         return False
+    if exactly:
+        return frame.name.rpartition(".")[2] == place.function
     name, other = (re.sub(names.RESUMED, r"\1", n) for n in (frame.name, place.function))
     return name.rpartition(".")[2] == other
