@@ -53,7 +53,7 @@ def test_each_way_of_installing_brings_every_file(kind, built, tmp_path):
         (source,) = built.glob(kind)
     installed = files_in(install(source, tmp_path / "site") / "hotstep")
     assert installed == files_in(ROOT / "src" / "hotstep")
-    assert {Path("py.typed"), Path("record/native/core.cpp")} <= set(installed)
+    assert {Path("py.typed"), Path("record/collector/native/core.cpp")} <= set(installed)
 
 
 def test_a_wheel_records_without_torch_a_home_folder_or_a_tidy_path(built, tmp_path):
