@@ -23,13 +23,14 @@ def record_cell(
     syntax = shell.transform_ast(shell.compile.ast_parse(source, filename=file))
     code = shell.compile(syntax, file, "exec")
     session, error = Session(options, name, None), None
+    request = Request(wants_profile=True)  # made later, its constructor would be recorded
     try:
         _enter(session, code, shell.user_global_ns, shell.user_ns)
     except BaseException as raised:
         if not session.is_live:
             raise
         error = raised
-    data = session.finish(error, Request(wants_profile=True)).profile if session.is_live else None
+    data = session.finish(error, request).profile if session.is_live else None
     profile = None if data is None else Profile(in_a_notebook(data, shell, {file: name}))
     return profile, None if is_stop_after(error) else error
 
