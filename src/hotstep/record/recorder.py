@@ -93,6 +93,7 @@ class Recorder:
             self._overhead.read()
             for probe in self._listener.probes:
                 self._guarded(probe.stop, error)
+            self.collector.flush()  # so that a full disk is met while it can still be told of
             self._write_facts(stopped, paused)
         finally:
             self.journal.close()
