@@ -310,3 +310,11 @@ def test_graph_breaks_are_ranked_by_the_time_outside_graphs():
     assert "9.00 ms a step outside" in first["message"]
     assert "disable" in first["message"]
     assert line_with(profile, "if x.sum() < 0")["ops"] == 4 * 2 * 3  # sum, lt and is_nonzero
+
+
+def test_a_function_that_dynamo_gave_up_before_the_recording_is_listed():
+    compiled = torch.compile(in_a_loop, backend="eager")
+    compiled(torch.ones(2))
+    first, *_ = record(lambda: compiled(torch.ones(2))).summary().graph_breaks
+    assert "# the branch" in Path(first["file"]).read_text().splitlines()[first["line"] - 1]
+    assert first["outside_ns"] > 0

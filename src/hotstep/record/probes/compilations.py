@@ -40,7 +40,7 @@ class CompilationProbe(Probe):
         self._compiling_steps: set[int] = set()
         self._steps_seen = 0
         self._breaks_seen = 0
-        self._read_breaks()  # those of earlier compilations still cost time
+        self._read_breaks(list(_dynamo("_compilation_metrics", ())))  # earlier ones cost time too
 
     def compiler_returned(self) -> bool:
         return self._read_records()
@@ -91,22 +91,26 @@ class CompilationProbe(Probe):
             new = [r for r in latest[seen[0] + 1 if seen else 0 :] if not _is_runtime(r)]
             for record in new:
                 self._add(record)
-            self._read_breaks()
+            self._read_breaks(new)
             self._compiled_in_step |= bool(new)
         return bool(new)
 
-    def _read_breaks(self) -> None:
+    def _read_breaks(self, records: list[Any]) -> None:
         breaks = _dynamo(torch_names.GRAPH_BREAKS, [])[:_MOST_KEPT]
         for one in breaks[self._breaks_seen if len(breaks) >= self._breaks_seen else 0 :]:
             stack = [Location(frame.name, frame.filename, frame.lineno) for frame in one.user_stack]
             self._keep_break(stack, one.reason)
         self._breaks_seen = len(breaks)
+        for record in records:
+            if getattr(record, "fail_reason", None) and getattr(record, "co_name", None):
+                self._keep_failure(record)
 
     def _keep_break(self, stack: list[Location], reason: object) -> None:
         self.journal.keep(GraphBreak(stack, str(reason)[:_LONGEST_REASON]), tuple(stack))
 
-    def _note_failure(self, record: Any, where: Location) -> None:
+    def _keep_failure(self, record: Any) -> None:
         """Dynamo gives a function up if it cannot resume after a break, as inside a loop."""
+        where = _function(record)
         file, line = (getattr(record, name, None) for name in torch_names.FAILED_AT)
         if file == where.file and line:
             stack = [replace(where, line=line)]
@@ -126,11 +130,9 @@ class CompilationProbe(Probe):
         elif len(self._found) >= _MOST_KEPT:
             self._note(f"Only the first {_MOST_KEPT:,} compilations are listed.")
         else:
-            where = Location(record.co_name, record.co_filename or "", record.co_firstlineno or 0)
+            where = _function(record)
             self._by_graph[graph] = len(self._found)
             reason = _reason(record, where)
-            if getattr(record, "fail_reason", None):
-                self._note_failure(record, where)
             if is_hotstep(where.file):  # a label's wrapper, which has the function's name
                 where = Location(where.function, "", 0)
             self._keep(len(self._found), Compilation(where, None, duration_ns, reason))
@@ -143,6 +145,10 @@ class CompilationProbe(Probe):
             name = self._found[first].place.function
             note = f"{name} reached torch.compile's limit of recompilations; new cases run eagerly."
             self._note(note)
+
+
+def _function(record: Any) -> Location:
+    return Location(record.co_name, record.co_filename or "", record.co_firstlineno or 0)
 
 
 def _is_runtime(record: Any) -> bool:
