@@ -89,4 +89,8 @@ def _others_cpu() -> float:
 def peak_bytes() -> int:
     if cuda := device():
         return int(cuda.max_memory_allocated())
+    return host_peak_bytes()
+
+
+def host_peak_bytes() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024

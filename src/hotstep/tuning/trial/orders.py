@@ -42,6 +42,7 @@ class Facts:
     trains: bool = False
     compiled: bool = False
     denormals: bool = False
+    host_peak_bytes: int = 0
     settings: list[str] = field(default_factory=list)  # that are on: debug modes, tf32, benchmark
     optimizers: list[dict[str, Any]] = field(default_factory=list)  # name, modes, mode
     loaders: list[dict[str, Any]] = field(default_factory=list)

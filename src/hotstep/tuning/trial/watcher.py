@@ -183,6 +183,7 @@ class Watcher:
             turns = [source for source, count in self._counts.items() if count >= max(most - 1, 2)]
             report.source, report.facts = max(turns, default=0), self._scout.finish()
             report.facts.compiled = _compilations() > 0
+            report.facts.host_peak_bytes = clock.host_peak_bytes()
         report.steps = self._steps(report.source)
         if torch := sys.modules.get("torch"):
             report.versions = {"torch": str(torch.__version__)}
