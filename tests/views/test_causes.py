@@ -74,6 +74,11 @@ def test_the_summary_opens_with_the_largest_cause():
     assert "Matrix products take 50% of a step, at 80% of this CPU's float32 peak." in said
 
 
+def test_a_share_is_of_the_loop_when_much_of_it_lies_between_steps():
+    profile = looping(STEP, 20, {"between_ns": 30 * MS}, cpu_peaks=CPU)
+    assert "Matrix products take 50% of the loop," in " ".join(str(profile.summary()).split())
+
+
 def test_the_system_time_of_page_faults_is_allocation():
     drawn = f"{node('op aten::zero_', 10)} page_faults=2000"
     table = looping(drawn, 10, {"system_ns": 4 * MS, "page_faults": 2000}).causes()

@@ -183,7 +183,7 @@ def _opening(loop: Loop, causes: Causes) -> str | None:
             break
         amount = f"{share:.0%}"
         if not clauses:
-            amount += " of a step" if loop.steps else " of the run"
+            amount += f" of {loop.title}"
         if idle and clauses and parts[0][1]:
             clauses.append(f"and for {amount} while it {_doing(cause, loop)}")
         elif idle:

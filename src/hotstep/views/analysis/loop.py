@@ -78,6 +78,13 @@ class Loop:
         overhead_ns = np.nansum(self._nodes.overhead_ns[whole.in_main]) / self.ranks
         return max(busiest, float(run.wall_ns - self.clock_ns[self.starts_up].sum() - overhead_ns))
 
+    @property
+    def title(self) -> str:
+        """What a share of wall_ns is a share of."""
+        if not self.steps:
+            return "the run"
+        return "the loop" if (self.between_ns or 0) > 0.05 * self.wall_ns else "a step"
+
     # By node
 
     @property

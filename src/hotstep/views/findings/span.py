@@ -179,7 +179,7 @@ class Span:
         return f"{duration(ns)} a step" if self.steps else duration(ns)
 
     def share(self, ns: float) -> str:
-        return f"{min(ns / self.wall_ns, 1):.0%} of {'a step' if self.steps else 'the run'}"
+        return f"{min(ns / self.wall_ns, 1):.0%} of {self.loop.title}"
 
     def number(self, count: float, nouns: str) -> str:
         if self.steps and count >= 2:
