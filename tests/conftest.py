@@ -1,5 +1,6 @@
 import gc
 import os
+import signal
 import sys
 import threading
 
@@ -7,6 +8,11 @@ import pytest
 
 # It takes seconds, for each new cache and number of threads.
 os.environ.setdefault("HOTSTEP_MEASURE_PEAKS", "0")
+# nohup and a shell's `&` ignore these, which the programs that tests signal would inherit.
+if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
+    signal.signal(signal.SIGHUP, lambda *_: None)
+if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)

@@ -22,6 +22,9 @@ def test_a_saved_file_opens_whole(version):
         now = [{key: row[key] for key in rows[0]} for row in now]
         if view in ("functions", "tree"):  # which now lead with the loop
             now, rows = sorted(now, key=json.dumps), sorted(rows, key=json.dumps)
+        for row in [*now, *rows] if (version, view) == (1, "lines") else ():
+            if "square" in (row["source"] or ""):  # version 1 did not see into a compiled function
+                del row["ops"], row["forward_ns"]
         assert now == rows, view
     data = profile.data
     assert {name: len(getattr(data, name)) for name in then["sizes"]} == then["sizes"]

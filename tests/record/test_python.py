@@ -321,4 +321,5 @@ def test_overhead_is_subtracted_and_raw_puts_it_back():
     profile = record(lambda: fib(18))
     net, raw = (by(profile.functions(raw=raw).rows, "name")["fib"] for raw in (False, True))
     assert 0 <= net["self_ns"] < raw["self_ns"]
-    assert raw["self_ns"] - net["self_ns"] <= profile.data.run.overhead_ns
+    # The run's is summed as the machine's speed is followed, and a row's uses the mean speed.
+    assert raw["self_ns"] - net["self_ns"] <= 1.5 * profile.data.run.overhead_ns

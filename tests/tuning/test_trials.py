@@ -73,6 +73,7 @@ def test_on_a_device_a_step_lasts_until_its_work_is_done(trial, monkeypatch):
 
 
 ARGUMENTS = {
+    "allocator": {"megabytes": 500},
     "threads": {"count": 2},
     "debug-off": {"modes": ["anomaly", "validation", "deterministic", "blocking"]},
     "loader-workers": {"count": 1},

@@ -14,9 +14,11 @@ from hotstep.record.unpatched import posix, time
 
 ROOT = __file__.rsplit(os.sep, 4)[0]  # from which this hotstep is imported
 
-# The writer finds this hotstep first, and the program's own folders last.
+# The writer finds this hotstep first, and the program's own folders last. It starts its session
+# itself, because conda's Pythons lack that option of posix_spawn.
 _LAUNCH = """
-import sys
+import os, sys
+os.setsid()
 folder, root, *paths = sys.argv[1:]
 sys.path.insert(0, root)
 import hotstep
@@ -45,7 +47,6 @@ class WriterProcess:
             [sys.executable, "-P", "-c", _LAUNCH, files.folder, root, *paths],
             variables | _ONE_THREAD,
             file_actions=[(os.POSIX_SPAWN_OPEN, fd, os.devnull, os.O_RDWR, 0) for fd in range(3)],
-            setsid=True,
         )
         with ignoring(ChildProcessError):  # the program ignores SIGCHLD
             posix.waitpid(first_stage, 0)

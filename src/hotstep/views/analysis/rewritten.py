@@ -60,4 +60,6 @@ class Rewritten:
         helpers = self._in_files(names.DYNAMO_HELPERS_FILE) | self._named(*names.COMPILED_ENTRY)
         is_added = np.append(self.regions | helpers, False)
         is_added[call[self.graphs]] = True
+        # Some helpers have two wrappers, which switch dynamo off.
+        is_added[call[helpers & (nodes.of_parent(nodes.parent) == call)]] = True
         return np.asarray(is_added[call] & (call != NONE) & self.functions[function])
