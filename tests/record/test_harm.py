@@ -102,6 +102,7 @@ def test_the_program_gets_no_thread_handler_descriptor_child_or_package(tmp_path
 def test_torch_and_its_workers_bring_in_no_package_of_ours(tmp_path):
     source = """
         import sys, torch
+        torch.multiprocessing.set_start_method("fork")
         model = torch.nn.Linear(2, 2)
         for batch in torch.utils.data.DataLoader(torch.ones(4, 2), num_workers=1):
             model(batch).sum().backward()

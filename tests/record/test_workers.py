@@ -89,6 +89,7 @@ def test_the_fallback_has_workers_functions():
 def test_a_worker_that_is_killed_loses_nothing(tmp_path):
     source = """
         import os, time, torch
+        torch.multiprocessing.set_start_method("fork")
         class Fatal(torch.utils.data.IterableDataset):
             def __iter__(self):
                 yield torch.ones(1).sin(), os.getpid()

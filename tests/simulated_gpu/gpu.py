@@ -5,6 +5,7 @@ Results are computed on the CPU at once. Only the device's clock is simulated.
 
 import ctypes
 import functools
+import importlib
 import itertools
 import operator
 import sys
@@ -107,6 +108,9 @@ def _give_graphs_a_body(numbers=itertools.count(1)):  # noqa: B008
         device.sim_capture(number := next(numbers))
         graph.launch = functools.partial(device.sim_replay, number)
 
+    if torch.backends.cuda.is_built():  # where the real base would need a driver
+        torch._C._CUDAGraph = type("_CUDAGraph", (), {})
+        torch.cuda.CUDAGraph = importlib.reload(torch.cuda.graphs).CUDAGraph
     base = torch._C._CUDAGraph
     base.__new__, base.__init__ = lambda kind, *_: object.__new__(kind), lambda *_: None
     base.capture_begin, base.capture_end = capture_begin, lambda _: device.sim_capture(0)

@@ -60,7 +60,8 @@ model = nn.Sequential(*layers, Tail()).to("sim")
 optimizer = torch.optim.SGD(model.parameters(), lr=1e-3, foreach=False)
 batches = [torch.ones(32, 8).to("sim")] * options.steps
 if options.pin:
-    batches = DataLoader(torch.ones(32 * options.steps, 8), 32, num_workers=1, pin_memory=True)
+    data = torch.ones(32 * options.steps, 8)
+    batches = DataLoader(data, 32, num_workers=1, pin_memory=True, multiprocessing_context="fork")
 
 
 def step(batch):

@@ -24,6 +24,7 @@ from hotstep.record.steps.hooks_off import HooksOffWatch
 from hotstep.record.unpatched import posix
 
 _THREAD_NAMES = 64
+_THREAD_START = threading.Thread._bootstrap.__code__  # type: ignore[attr-defined]
 _LARGEST_SOURCE = 4 << 20
 
 
@@ -63,7 +64,14 @@ class Listener:
     def thread_name(self) -> str | None:
         # current_thread() would register a dummy for a thread that Python did not start.
         thread = threading._active.get(threading.get_ident())  # type: ignore[attr-defined]
-        if (name := thread and attributes(thread).get("_name")) is None:
+        if thread is None:  # sys.monitoring hears of a thread before it has registered itself
+            frame = sys._getframe()
+            while frame.f_back:
+                frame = frame.f_back
+            if frame.f_code is not _THREAD_START:
+                return None
+            thread = frame.f_locals["self"]
+        if (name := attributes(thread).get("_name")) is None:
             return None
         if name not in self._thread_names and len(self._thread_names) >= _THREAD_NAMES:
             return "(other threads)"

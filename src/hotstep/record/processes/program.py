@@ -35,7 +35,9 @@ class Program:
         sys.argv[:] = [self._target, *self._arguments]
         path = os.path.join(os.getcwd(), self._target)
         main = ModuleType("__main__")
-        vars(main).update(__builtins__=builtins, __annotations__={}, __cached__=None)
+        vars(main).update(__builtins__=builtins, __cached__=None)
+        if sys.version_info < (3, 14):
+            vars(main)["__annotations__"] = {}
         if self._is_module:
             sys.argv[0] = "-m"
             self._search(os.getcwd())

@@ -16,6 +16,7 @@ from hotstep.model import phases, torch_names
 from hotstep.model.frames import Kind, Phase
 from hotstep.record.collector import build, overhead
 from hotstep.record.collector.interface import Core, HookInUse, Listening, MeasuredCosts
+from hotstep.record.patches import Patch, Target
 from hotstep.record.spool import JOURNAL, SourceFiles
 from hotstep.record.steps.clocks import at_one_moment
 from hotstep.record.steps.details import SHORTEST_TIMELINE_CALL_NS
@@ -117,6 +118,9 @@ class NativeCollector:
             except HotstepError:
                 self.core.close()
                 raise
+            # A built-in's return is reported to every hook that is there by then, so one that the
+            # program installs would first hear of a call that it never saw begin.
+            self._patch = Patch(Target.SET_PROFILE, functools.partial)
 
     def attach_torch(self) -> MeasuredCosts:
         half, folder = load_torch_half()
@@ -149,6 +153,7 @@ class NativeCollector:
             self.switch(False)
         if sys.version_info >= (3, 12):
             sys.monitoring.free_tool_id(self._tool)
+            self._patch.undo()
 
     def flush(self) -> None:
         """It is all there at every moment."""
