@@ -135,7 +135,7 @@ inline void sample_values(const c10::TensorImpl* tensor, Glance& glance) {
   static const c10::DispatchKeySet plain{c10::DispatchKey::CPU, c10::DispatchKey::AutogradCPU,
                                          c10::DispatchKey::ADInplaceOrView, c10::DispatchKey::AutocastCPU};
   if (!is_dense(tensor) || !plain.isSupersetOf(tensor->key_set()) || tensor->numel() < kLeastValues) return;
-  c10::ScalarType type = tensor->dtype().toScalarType();
+  c10::ScalarType type = c10::typeMetaToScalarType(tensor->dtype());
   if (type != c10::kFloat && type != c10::kDouble && type != c10::kBFloat16) return;
   if (!tensor->has_storage() || !tensor->is_non_overlapping_and_dense()) return;
   // A storage can have been shrunk under its tensor, as FSDP does.

@@ -102,7 +102,8 @@ void switch_looking(bool on) {
 
 Glance glance(const void* identity, Wanted wanted) {
   const auto& function = *static_cast<const at::RecordFunction*>(identity);
-  return glance_at(function.inputs(), wanted, wanted.values && std::strstr(function.overload_name(), "out"));
+  auto name = wanted.values ? function.operator_name() : std::nullopt;  // torch 2.6 has no overload_name()
+  return glance_at(function.inputs(), wanted, name && name->overload_name.find("out") != std::string::npos);
 }
 
 const char* describe(const void* identity, Wanted wanted) {
