@@ -186,8 +186,10 @@ def test_recording_goes_on_after_a_recursion_error():
         endless()
 
     def program():
+        gc.disable()  # at the limit, no callback of a collection can run
         with pytest.raises(RecursionError):
             endless()
+        gc.enable()
         gc.collect(0)
         fib(5)
 

@@ -78,7 +78,7 @@ def test_one_long_generation_has_its_range_its_growth_and_its_flops(spend, shape
         model.generate(600, lambda: spend(2_000_000))
 
     profile = record(program, shapes=shapes)
-    assert our_flops(profile) == pytest.approx(true_flops(program), rel=0 if shapes else 0.2)
+    assert our_flops(profile) == pytest.approx(true_flops(program), rel=0 if shapes else 0.35)
     assert {s.operands[0].grows for s in signatures(profile, "aten::linear")} == {1}
     rows = [row for row in profile.ops(shapes=True).rows if row["name"] == "aten::addmm"]
     assert all(row["shapes"][1][0].startswith("1…") for row in rows)

@@ -312,6 +312,7 @@ def test_graph_breaks_are_ranked_by_the_time_outside_graphs():
     assert line_with(profile, "if x.sum() < 0")["ops"] == 4 * 2 * 3  # sum, lt and is_nonzero
 
 
+@pytest.mark.skipif(torch.__version__ < "2.7", reason="this torch keeps no record of it")
 def test_a_function_that_dynamo_gave_up_before_the_recording_is_listed():
     compiled = torch.compile(in_a_loop, backend="eager")
     compiled(torch.ones(2))

@@ -135,6 +135,7 @@ class OperatorWindows(Probe):
             # Kineto would write the end of that operator into the next window's freed memory.
             frames = [entry.frame for entry in collector.calls.stack]
             self._depth_to_reach = frames.index(frame) + 1 if frame in frames else len(frames)
+            self._depth_to_reach -= _is_custom_function(frame)  # the built-in must return too
             self.journal.note(_CUT_SHORT)
         collector.end_window(trace)
         collector.awaits_operators = False
@@ -156,6 +157,13 @@ def _operator_frame() -> Any:
     frame: Any = sys._getframe()
     found = None
     while frame := frame.f_back:
-        if any(part in frame.f_code.co_filename for part in torch_names.INSIDE_OPERATOR_FILES):
+        is_torchs = any(p in frame.f_code.co_filename for p in torch_names.INSIDE_OPERATOR_FILES)
+        if is_torchs or _is_custom_function(frame):
             found = frame
     return found
+
+
+def _is_custom_function(frame: Any) -> bool:
+    """From torch 2.14 only a built-in calls these static methods of an autograd.Function."""
+    code = frame.f_code
+    return code.co_name in ("forward", "setup_context") and code.co_varnames[:1] != ("self",)

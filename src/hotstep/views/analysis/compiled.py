@@ -132,6 +132,10 @@ def graph_breaks(attribution: Attribution, ns: Measures) -> list[Break]:
             is_resumed = bool(re.match(names.RESUMED, each.function))
             head[at_line | (in_piece & ((head == NONE) | is_resumed))] = number
             head[is_function[nodes.frame] & runs_eagerly & (head == NONE)] = number
+    # A disabled function and a graph can be called through one wrapper.
+    wrappers = rewritten.added_calls & ~rewritten.functions
+    disabled = attribution.is_own & runs_eagerly & nodes.of_parent(wrappers, False)
+    head[disabled] = nodes.of_parent(head)[disabled]
     head[rewritten.added_calls | rewritten.regions] = NONE
     nearest = nodes.nearest((head != NONE) | rewritten.added_calls | rewritten.regions)
     of_node = np.where(is_open, at(head, nearest), NONE)
