@@ -3,6 +3,7 @@ PYTHON ?= python3
 TORCH ?= torch==2.13.0
 BIN := .venv/bin
 PROJECTS := build/envs/projects
+DEMO := examples/transformer.py small 300
 BENCHMARKS ?= overhead scale true_times duty_cycle planted soak kills traces ranks diff_noise \
 	bench_accuracy tune_noise causes findings compiled report gpu peers
 
@@ -23,9 +24,10 @@ $(PROJECTS)/installed: pyproject.toml examples/projects/requirements.txt
 
 demo: .venv/installed
 	mkdir -p build
-	$(BIN)/hotstep run -o build/demo.hotstep examples/transformer.py large 12
-	$(BIN)/hotstep show build/demo.hotstep --by modules --limit 14
+	$(BIN)/hotstep run -o build/demo.hotstep $(DEMO)
 	$(BIN)/hotstep report build/demo.hotstep -o build/demo.html
+	$(BIN)/hotstep show build/demo.hotstep --by causes
+	$(BIN)/hotstep tune --budget 90 --skip compile -o build/demo_tuned.py $(DEMO)
 
 test: lint
 	$(BIN)/hotstep doctor
