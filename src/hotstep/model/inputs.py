@@ -115,17 +115,20 @@ class Signatures:
 
 def joined(parts: Sequence[Signatures]) -> Signatures:
     """The entries of several tables for the same tree, with those that agree folded into one."""
-    found: dict[tuple[int, Any], list[tuple[Signature, float, float]]] = {}
+    found: dict[tuple[int, Any], tuple[list[Signature], list[float], list[float]]] = {}
     for part in parts:
         kinds = [_kind(signature) for signature in part.table]
         columns = (part.node, part.signature, part.calls, part.denormals)
-        for node, which, *rest in zip(*(column.tolist() for column in columns), strict=True):
-            found.setdefault((node, kinds[which]), []).append((part.table[which], *rest))
+        for node, which, count, share in zip(*(c.tolist() for c in columns), strict=True):
+            signatures, calls, denormals = found.setdefault((node, kinds[which]), ([], [], []))
+            if not signatures or signatures[-1] != part.table[which]:
+                signatures.append(part.table[which])
+            calls.append(count)
+            denormals.append(share)
     numbers: dict[Any, int] = {}
     table: list[Signature] = []
     rows = []
-    for (node, kind), entries in found.items():
-        signatures, calls, denormals = zip(*entries, strict=True)
+    for (node, kind), (signatures, calls, denormals) in found.items():
         folded = _folded(signatures)
         ranges = tuple((*o.shape, *o.smallest, o.grows) for o in folded.operands)
         number = numbers.setdefault((kind, ranges, *folded.arguments), len(table))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -83,6 +84,7 @@ def measure_work(nodes: Nodes, frames: list[Frame], seen: Seen) -> Work:
     return Work(np.rint(flops), np.rint(moved), signatures, [note] if unknown else [])
 
 
+@lru_cache(4096)  # a job's ranks have much the same inputs
 def _described(inputs: Inputs) -> tuple[float, float, Signature]:
     tensors, arguments = tensors_of(inputs) or [], arguments_of(inputs)
     flops = flops_a_call(inputs) if inputs.name in FORMULAS else 0
@@ -124,6 +126,8 @@ def _with_growth(
 def _growing(shapes: list[list[int]], calls_between: NDArray[Any]) -> int:
     """The dimension that mostly gains one for each call, or for each so many of them."""
     for dimension, gains in enumerate(np.diff(np.array(shapes, np.int64), axis=0).T):
+        if np.count_nonzero(gains > 0) < max(_LEAST_GROWTH, 0.6 * len(gains)):
+            continue
         steady = (gains > 0) & (calls_between % np.maximum(gains, 1) == 0)
         counts = np.unique(calls_between[steady] // gains[steady], return_counts=True)[1]
         if counts.max(initial=0) >= max(_LEAST_GROWTH, 0.6 * len(gains)):
