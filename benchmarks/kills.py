@@ -87,8 +87,9 @@ def interrupted_loader(command):
 
 
 def main(kills=50, interruptions=8):
+    # SIGINT waits for the steps: `import torch` swallows one in ten, under plain Python too.
     plans = [
-        (SIGNALS[turn % 5], random.uniform(0, 1), turn % 4 == 3, turn % 7 > 0)
+        (SIGNALS[turn % 5], random.uniform(0, 1), turn % 4 == 3, turn % 7 > 0 or turn % 5 == 2)
         for turn in range(kills)
     ]
     with ThreadPoolExecutor(2) as pool:
