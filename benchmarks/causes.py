@@ -11,8 +11,9 @@ TRACES = EXAMPLES.parent.parent / "shared" / "corpus" / "traces"
 WORKLOADS = (("planted.py",), ("tiny_ops.py",), ("transformer.py", "small", "30"))
 PRODUCTS = """
 import hotstep, torch
+torch.set_num_threads(1)
 matrices = [torch.rand(1024, 1024).to(dtype) for dtype in (torch.float32, torch.bfloat16)]
-for _ in range(20):
+for _ in range(100):
     single = matrices[0] @ matrices[0]
     half = matrices[1] @ matrices[1]
     hotstep.step()
@@ -28,7 +29,9 @@ def recorded(folder, script, *arguments):
 def error_percent(profile):
     """Against the clock of the steps, which the causes are not summed from."""
     steps, run = profile.data.steps, profile.data.run
-    loop_ns = (steps.wall_ns + steps.between_ns)[steps.warmup == 0].sum() or run.wall_ns
+    loop_ns = (steps.wall_ns + steps.between_ns)[steps.warmup == 0].sum()
+    if not loop_ns:  # the run less its imports, which a trace does not have
+        loop_ns = run.accounting.setup_ns if run.accounting else run.wall_ns
     return abs(100 * sum(row["time_ns"] for row in profile.causes().rows) / loop_ns - 100)
 
 

@@ -52,7 +52,7 @@ def to_profile(capture: Capture, coverage: Coverage) -> Profile | None:
     ]
     titles = {"slowest": details.SLOWEST, "typical": details.TYPICAL}
     ticks = max(0, capture.now - clock.started)
-    accounting = found.accounting(ticks, tree.imports_ns)
+    accounting = found.accounting(ticks, tree.imports_ns, tree.overhead_ticks)
     wall_ns = max(round(ticks * clock.ns_a_tick), sum(astuple(accounting)))
     run = replace(
         run,

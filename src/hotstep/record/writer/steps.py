@@ -105,17 +105,17 @@ class FoundSteps:
             return None
         return int(np.nansum(samples))
 
-    def accounting(self, ticks: int, imports_ns: int) -> Accounting:
-        """Of a run of so many ticks. `imports_ns` is of all imports, for one that has no steps."""
-        whole = self.facts.whole
+    def accounting(self, ticks: int, imports_ns: int, tree_overhead: float) -> Accounting:
+        """Of a run of so many ticks. The others are the tree's totals, for one without steps."""
         if not self._rows:
-            before = self._net_ns(ticks, sum(whole[OVERHEAD]) if whole else 0)
+            before = self._net_ns(ticks, tree_overhead)
             imports = min(imports_ns, before)
             return Accounting(imports, before - imports, 0, 0, 0)
         lead: Span = clocks.plus(self.facts.lead, self._rows[0].gap)
         before = self._net_ns(lead[WALL], sum(lead[OVERHEAD]))
         imports = min(self._net_ns(lead[clocks.IMPORTS], 0), before)
         used = np.array(lead, np.float64) + self._spans.sum(axis=0) + self._gaps[1:].sum(axis=0)
+        whole = self.facts.whole
         overhead_after = sum(whole[OVERHEAD]) - used[OVERHEAD].sum() if whole else 0
         after = self._net_ns(ticks - used[WALL], overhead_after)
         steps, between = (round(c.sum()) for c in (self.steps.wall_ns, self.steps.between_ns))

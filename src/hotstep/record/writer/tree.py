@@ -237,6 +237,7 @@ class CapturedTree:
             measures["page_faults"] = raw["loop_faults"] * is_busy
         self._measures = {name: self._gather(values) for name, values in measures.items()}
         self.imports_ns = round(self_ns[self._kind == Kind.IMPORT].sum())
+        self.overhead_ticks = float(overhead.sum())
 
     def _gather(self, values: NDArray[Any]) -> Measures:
         kept = self.node_of >= 0
