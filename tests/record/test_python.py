@@ -5,6 +5,7 @@ import cProfile
 import gc
 import sys
 import threading
+import time
 from itertools import pairwise
 
 import pytest
@@ -323,3 +324,10 @@ def test_overhead_is_subtracted_and_raw_puts_it_back():
     assert 0 <= net["self_ns"] < raw["self_ns"]
     # The run's is summed as the machine's speed is followed, and a row's uses the mean speed.
     assert raw["self_ns"] - net["self_ns"] <= 1.5 * profile.data.run.overhead_ns
+
+
+def test_a_run_without_steps_is_as_long_in_its_parts_as_in_its_causes(monkeypatch):
+    """Even if a call is thought to cost more than it lasts, as after calibrating under load."""
+    monkeypatch.setattr("hotstep.record.collector.overhead.reference_ticks", lambda _: 1_000_000)
+    profile = record(lambda: ([abs(n) for n in range(20_000)], time.sleep(0.05)))
+    assert profile.data.run.accounting.setup_ns == pytest.approx(profile.causes().loop_ns, rel=0.01)

@@ -11,7 +11,6 @@ from torch import nn
 from torch.utils.data import DataLoader
 
 import hotstep
-from hotstep.record.collector import overhead
 from hotstep.record.options import Options
 from hotstep.record.steps import log as step_log
 from hotstep.record.steps.schedule import Schedule
@@ -216,14 +215,6 @@ def test_work_before_some_steps_is_between_them_however_few_are_recorded(options
     assert data.run.wall_ns - data.run.overhead_ns == 4047 + 2200 + 16160 + 9
     if "every" not in options:
         assert data.nodes.between_self_ns.sum() == 16160
-
-
-def test_a_run_without_steps_is_as_long_in_its_parts_as_in_its_causes(monkeypatch):
-    """Even if a call is thought to cost more than it lasts, as after calibrating under load."""
-    monkeypatch.setattr(overhead, "reference_ticks", lambda ticks: 1_000_000)
-    x = torch.ones(2)
-    profile = record(lambda: [abs(x + n) for n in range(5000)])
-    assert profile.data.run.accounting.setup_ns == pytest.approx(profile.causes().loop_ns, rel=0.01)
 
 
 @pytest.mark.parametrize(("collector", "batches"), [("native", 1), ("native", 3), ("torch", 1)])
