@@ -211,7 +211,8 @@ def test_it_says_what_changed_in_the_inputs(before, after, said):
 def test_a_new_layout_is_named():
     before, after = (tree(f'op aten::conv2d inputs="float32[8,3,4,4]" self={ns}') for ns in (9, 5))
     (signature,) = after.signatures.table
-    signature.operands[0] = signature.operands[0]._replace(layout="channels_last")
+    operands = [operand._replace(layout="channels_last") for operand in signature.operands]
+    after.signatures.table[0] = signature._replace(operands=operands)
     assert diff([before], [after]).rows[0]["inputs"] == "contiguous to channels_last"
 
 

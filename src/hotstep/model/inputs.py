@@ -52,7 +52,10 @@ class Operand(NamedTuple):
 
 
 class Signature(NamedTuple):
-    """Calls that agree in the number, types, ranks and layouts of their tensors."""
+    """Calls that agree in the number, types, ranks and layouts of their tensors.
+
+    Profiles share these, so their lists are never changed in place.
+    """
 
     operands: list[Operand]
     # One text an argument, such as "[2, 2]" or "False". Empty but for torch_names.NEED_ARGUMENTS.

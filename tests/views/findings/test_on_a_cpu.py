@@ -170,7 +170,8 @@ def test_a_growing_input_is_a_repeated_prefix_but_a_growing_cache_is_not(operato
     calls = ";".join(f"float32[{batch}{n},500] float32[{batch}500,500]" for n in (100, 300))
     profile = drawn(model(f'op aten::{operator} @11 inputs="{calls}" self=2'), cpu_peaks=PLAIN_CPU)
     (((given, weight), _),) = profile.signatures.table
-    profile.signatures.table[0].operands[:] = [given._replace(grows=len(given.shape) - 2), weight]
+    table, grown = profile.signatures.table, given._replace(grows=len(given.shape) - 2)
+    table[0] = table[0]._replace(operands=[grown, weight])
     rows = found(profile)
     assert [(row["kind"], row["line"]) for row in rows] == [("repeated-prefix", 5)] * is_found
     assert all("[100…300, 500]" in row["message"] and row["saving_ms"] > 1.5 for row in rows)
