@@ -181,7 +181,7 @@ def test_by_classes_a_row_is_the_own_time_of_all_modules_of_a_class():
 
 def test_page_faults_are_named_where_they_can_explain_the_change():
     drawn = "op a self={0} page_faults={1}\nop b self={0} page_faults={2}"
-    rows = diff([tree(drawn.format(9e6, 4000, 30))], [tree(drawn.format(4e6, 2, 0))]).rows
+    rows = diff([tree(drawn.format(9e6, 4000.25, 30))], [tree(drawn.format(4e6, 2, 0))]).rows
     assert {row["name"]: row["cause"] for row in rows} == {
         "a": "faster calls, fewer page faults (4,000 to 2)",
         "b": "faster calls",

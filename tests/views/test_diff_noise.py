@@ -94,6 +94,17 @@ def test_one_pair_gives_a_verdict_on_a_change_in_every_row(program, verdict):
     assert changed(table) == {name: verdict for name in COSTS if name != "tiny"}
 
 
+def test_a_broad_gain_is_not_given_to_a_machine_that_was_only_unsteady():
+    gains = dict.fromkeys([*(f"row{n}" for n in range(10)), "tenth"], 0.68) | {"huge": 0.4}
+    before, after = run(1), run(2, scale=gains)
+    for profile in (before, after):
+        profile.steps.reference_ns[::5] *= 0.68
+    verdicts = changed(diff([before], [after]))
+    assert verdicts["huge"] == "faster"
+    assert "slower" not in verdicts.values()
+    assert {verdicts.get(name) for name in gains} <= {"faster", "unknown"}
+
+
 def test_a_change_that_the_machine_hides_from_the_clock_is_not_settled():
     table = diff([run(1, 1.6)], [run(2, program=1.25)])
     assert table.beside["overall"]["verdict"] == "unknown"

@@ -113,21 +113,21 @@ def _cause(row: Row, in_backward: float, faults_ns: float) -> str | None:
     change = {"slower": 1, "faster": -1, "unknown": row["change_ns"]}.get(row["verdict"])
     if not change:
         return None
-    causes, size = [], abs(row["change_ns"]) or 1
+    causes, size, own_size = [], abs(row["change_ns"]) or 1, abs(row["own_change_ns"] or 0)
     count, cost = ("more", "slower") if change > 0 else ("fewer", "faster")
     if row["from_calls_ns"] is not None:
         share = row["from_calls_ns"] * np.sign(change) / size
         which = count if share >= _MOST else cost if share <= 1 - _MOST else f"{count} and {cost}"
         causes.append(f"{which} calls")
-    if faults_ns * np.sign(change) / size > 1 - _MOST:
+    if faults_ns * np.sign(change) / max(size, own_size) > 1 - _MOST:
         faults = row["before_page_faults"], row["after_page_faults"]
-        causes.append(f"{count} page faults ({faults[0]:,} to {faults[1]:,})")
+        causes.append(f"{count} page faults ({faults[0]:,.0f} to {faults[1]:,.0f})")
     if in_backward >= _MOST:
         causes.append("in backward")
     elif in_backward <= 1 - _MOST:
         causes.append("in forward")
-    if change * row["change_ns"] < 0:
-        causes.append(f"by {duration(abs(row['own_change_ns']))} on an equal machine")
+    if change * row["change_ns"] < 0 or size < own_size / 2:  # the machine hid it
+        causes.append(f"by {duration(own_size)} on an equal machine")
     return ", ".join(causes) or None
 
 

@@ -241,10 +241,12 @@ def _machine(times: _Times, clocks: Clocks, whole: float) -> tuple[float, float,
     low, high = (clocks.machine_in_steps(*pair) for pair in (_QUICK_STEPS[::-1], _QUICK_STEPS))
     margin = math.hypot(noise.REFERENCE_MARGIN, noise.UNEVENNESS * max(-low, high))
     margin *= math.sqrt(times.gain)
+    is_programs = False
     if whole:  # what the clock has given to the program is not the machine's
         margin = min(margin, abs(clocks.program) / 4)
+        is_programs = (times.shared - (low + high) / 2) / whole > 0.5
     if times.votes.any():
-        if low - margin <= times.shared <= high + margin:
+        if low - margin <= times.shared <= high + margin and not is_programs:
             return times.shared, times.shared, True
         # A program that spins until a deadline is on a CPU, and takes as long on any machine.
         busy = clocks.means("cpu_ns")[0] > _NEARLY_ALL * clocks.means("raw_ns")[0]
