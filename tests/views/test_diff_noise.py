@@ -211,6 +211,13 @@ def test_a_kernel_that_feels_the_machine_less_than_the_rest_is_the_same(speed):
     assert changed(diff([run(1, kind="op")], [after])) == {}
 
 
+@pytest.mark.parametrize(("factor", "one_pair"), [(1.19, "unknown"), (1.4, "slower")])
+def test_a_kernel_that_differs_between_processes_needs_more_or_repeats(factor, one_pair):
+    slower = {"kind": "op", "scale": {"tenth": factor}}
+    assert changed(diff([run(1, kind="op")], [run(2, **slower)])) == {"tenth": one_pair}
+    assert changed(diff(five(10, kind="op"), five(20, **slower))) == {"tenth": "slower"}
+
+
 def test_a_row_too_small_to_matter_is_the_same():
     assert changed(diff([run(1)], [run(2, scale={"tiny": 2.3})])) == {}
 

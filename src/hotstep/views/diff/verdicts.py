@@ -19,6 +19,8 @@ from hotstep.views.diff.matching import Paired
 # For one pair of runs; these fall with the square root of the number of repeats.
 _LEAST_CHANGE, _LEAST_DEVICE_CHANGE = math.log(1.12), math.log(1.06)
 _LEAST_SHARE = 0.01  # of the whole
+# A kernel can keep one speed for a whole run, and another in the next, while other rows stay level.
+_LEAST_KERNEL_CHANGE = math.log(1.25)
 _LARGE_SHARE, _VERY_LARGE_SHARE = 0.025, 0.1
 _UNMOVED = 0.015
 _QUICK_STEPS = (0.1, 0.4)  # the quantiles between which a node's quick time was taken
@@ -214,6 +216,8 @@ def _on_host(rows: Paired, clocks: Clocks) -> Judgement:
     on_trust = agreed & (times.share < 0.5) & (not whole)
     moved = times.repeated | (np.abs(seen) > _UNMOVED)
     clear = beyond & np.where(on_trust, moved, seen * np.sign(own) >= bar / 2)
+    if not times.repeated and not whole:
+        clear &= recounted | (np.abs(own) >= _LEAST_KERNEL_CHANGE * _one_kernel(rows))
     visible = (np.abs(seen) >= bar) & (np.abs(times.new_ns - times.old_ns) >= times.least_ns)
     doubtful = visible & (beyond | (not agreed) | (np.abs(seen - (low + high) / 2) > 2 * bar))
 
