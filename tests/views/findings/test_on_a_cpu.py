@@ -148,8 +148,10 @@ BY_HAND = [
 )
 def test_attention_however_it_is_spelt(lines, is_found):
     rows = found(drawn(model(*lines)), "unfused-attention")
-    # The fused kernel does 0.27 GFLOP at 80 GFLOP/s.
-    expected = [(12, pytest.approx(10 - 3.36, abs=0.01))] * is_found
+    # The products are 0.27 GFLOP at 100 GFLOP/s. The softmax takes what it takes on heads twice
+    # as wide, where the kernel reaches 80 GFLOP/s.
+    fused_ms = 2.684 + 2 * 268.4 * (1 / 80 - 1 / 100)
+    expected = [(12, pytest.approx(10 - fused_ms, abs=0.01))] * is_found
     assert [(row["line"], row["saving_ms"]) for row in rows] == expected
 
 

@@ -15,6 +15,7 @@ from hotstep.views.findings.span import Span
 SHORTEST = 32  # queries and keys; with fewer, the scores are no larger than the inputs
 MOST_SHAPES = 8
 REACHED_ON_DEVICE = 0.4  # of the peak of products, by a fused kernel
+MEASURED_WIDTH = 64  # of the heads that a CPU's rates of attention are measured on
 
 Shape = tuple[int, ...]
 
@@ -38,7 +39,8 @@ def find(span: Span) -> Iterator[Finding]:
     forward = np.logical_or.reduce(list(parts.values()))
     heads = span.under(span.with_backward(span.under(forward)))
     ns = span.work_ns * heads
-    saving = span.of_work(ns.sum() - _fused_ns(span, heads))
+    scores = sum(math.prod(shape) * span.calls[by_shape[shape]].sum() for shape in parts)
+    saving = span.of_work(ns.sum() - _fused_ns(span, heads, scores))
     if span.is_worth(saving) and (advice := _advice(span, forward)):
         yield span.finding(
             "unfused-attention",
@@ -87,16 +89,20 @@ def _holds_scores(signature: Signature, scores: Shape) -> bool:
     return any(math.prod(o.shape) == size and o.shape[-1] == scores[-1] for o in signature.operands)
 
 
-def _fused_ns(span: Span, heads: Mask) -> float:
+def _fused_ns(span: Span, heads: Mask, scores: float) -> float:
     """A fused kernel does the same products, and one more in backward."""
     roof, cpu, backward = span.roof, span.roof.cpu, span.attribution.in_backward
     products = heads & roof.works & (roof.flops > 0)
     flops = span.of_rank(roof.flops) * span.slowdown * np.where(backward, 1.25, 1)
     rate = roof.peak_flops * REACHED_ON_DEVICE
     if cpu and not span.attribution.has_device:
+        width = span.of_rank(roof.flops)[products & ~backward].sum() / (4 * scores)
+        narrower = max(MEASURED_WIDTH / max(width, 1) - 1, 0)
         for where, rates in ((~backward, cpu.attention), (backward, cpu.attention_backward)):
             for dtype, measured in rates.items():
-                rate[where & (roof.dtype == dtype)] = measured
+                # The time beyond its products is the softmax's, which narrow heads do not shorten.
+                softmax = max(1 - measured / cpu.products.get(dtype, measured), 0)
+                rate[where & (roof.dtype == dtype)] = measured / (1 + narrower * softmax)
     return float(np.where(rate > 0, flops * 1e9 / rate, span.operator_ns)[products].sum())
 
 
