@@ -88,7 +88,11 @@ def compare(name, rounds):
             return
         (slow_ns, estimate), (fast_ns, in_twin) = json.loads(Path(folder, "0.json").read_text())
     found = "neither" if estimate is None else "the example" if in_twin is None else "both"
-    report(f"{name}: found in", found, "the example", found == "the example")
+    # Such as bfloat16 on a CPU that has no units for it.
+    wanted = "the example" if fast_ns < 2 * slow_ns else "neither"
+    report(f"{name}: found in", found, wanted, found == wanted)
+    if wanted == "neither":
+        report(f"{name}: here the change would take", f"{fast_ns / slow_ns:.1f} times as long")
     if estimate is not None:
         ratio = (slow_ns - fast_ns) / estimate
         report(f"{name}: estimated saving a step", duration(estimate))

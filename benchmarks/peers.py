@@ -3,6 +3,8 @@
 Each runs from start to a saved or printed result, so start-up and analysis count.
 """
 
+import contextlib
+import functools
 import statistics
 import sys
 import tempfile
@@ -38,15 +40,21 @@ def commands(output):
     }
 
 
+def whole_run(name, command):
+    if name.startswith("torch.profiler"):  # now and then it cannot decode a name that it recorded
+        for _ in range(4):
+            with contextlib.suppress(SystemExit):
+                return measure(*command)
+            report(f"{name}: a run", "failed, and is repeated")
+    # py-spy often ends with an error, because it misses the moment that its child exits.
+    return measure(*command, check=name != "py-spy")
+
+
 def main(rounds=3):
     with tempfile.TemporaryDirectory() as folder:
         chosen = commands(Path(folder, "output"))
         measure(*chosen["hotstep"])  # builds the collector for this environment
-        # py-spy often ends with an error, because it misses the moment that its child exits.
-        measures = {
-            name: lambda name=name: measure(*chosen[name], check=name != "py-spy")
-            for name in chosen
-        }
+        measures = {name: functools.partial(whole_run, name, chosen[name]) for name in chosen}
         runs = interleaved(measures, rounds)
     plain = runs.pop("none")
     report("unprofiled", f"{statistics.median(run.seconds for run in plain):.1f} s")
