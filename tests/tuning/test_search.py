@@ -179,6 +179,19 @@ def test_a_short_budget_is_used_up_before_giving_up():
     assert tune(Machine(product(a=1.15)), "a", budget=26).verdicts == {"a": "kept"}
 
 
+@pytest.mark.parametrize("budget", [29, 32, 35])
+def test_a_clear_gain_with_no_time_for_a_second_run_joins_the_set_to_confirm(budget):
+    table = tune(Machine(product(a=1.5, b=1.18)), "a", "b", budget=budget)
+    assert table.verdicts == {"a": "kept", "b": "kept"}
+    assert table.speedup == pytest.approx(1.5 * 1.18)
+
+
+def test_a_gain_that_the_budget_cut_short_is_not_called_noise():
+    row = tune(Machine(product(a=1.2)), "a", budget=22).by_name["a"]
+    assert (row["verdict"], row["low"] > 1) == ("no-gain", True)
+    assert "within the budget" in row["reason"]
+
+
 @pytest.mark.parametrize("after", range(1, 12))
 def test_an_interrupt_gives_what_was_proved(after):
     def speed(names, runs):

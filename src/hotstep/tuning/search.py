@@ -239,9 +239,16 @@ class Search:
             is_hopeful = found.high > _NOT_TO_MISS if is_patient else found.ratio > least
             if not is_hopeful or runs >= (_MOST_RUNS if is_patient else _MOST_RUNS // 2):
                 return False
-            if len(trials.runs[best]) <= runs + 1:
-                self._run_again(best)
-            trials.run(mix)
+            try:
+                if len(trials.runs[best]) <= runs + 1:
+                    self._run_again(best)
+                trials.run(mix)
+            except OutOfTime:
+                # The time that is left confirms a set either way, so let it be the likelier one.
+                found = trials.compare(best, mix)
+                if self.kept and trials.reserve and found.low > 1 and found.ratio > least:
+                    return True
+                raise
             self._say(mix, trials.compare(BASELINE, mix))
 
     def _first_run(self, attempt: Attempt, choice: Choice, base: Mix) -> Agreement | None:
@@ -271,10 +278,7 @@ class Search:
         attempt.choice, attempt.base, attempt.agreement = choice, base, agreement
         if base in self._trials.runs:  # not if an option has changed beneath later changes
             attempt.speedup = self._trials.compare(base, base | {choice})
-        is_slower = attempt.speedup and attempt.speedup.high < 1
-        attempt.verdict = NO_GAIN
-        attempt.reason = "it is slower" if is_slower else "no gain is clear of the noise"
-        attempt.reason += _beside(base)
+        attempt.verdict, attempt.reason = NO_GAIN, _why_not(attempt.speedup) + _beside(base)
 
     def _keep(self, attempt: Attempt, choice: Choice, base: Mix, agreement: Agreement) -> None:
         self._note(attempt, choice, base, agreement)
@@ -359,6 +363,14 @@ class Search:
 
     def _say(self, mix: Mix, found: Speedup) -> None:
         self._trials.say(f"{names(mix)}: {found.ratio:.2f}×")
+
+
+def _why_not(found: Speedup | None) -> str:
+    if found and found.high < 1:
+        return "it is slower"
+    if found and found.low > 1 and found.ratio > _WORTH_MORE:
+        return "it looks faster, but ran too seldom to prove it within the budget"
+    return "no gain is clear of the noise"
 
 
 def _beside(base: Mix) -> str:
