@@ -183,7 +183,15 @@ def test_a_short_budget_is_used_up_before_giving_up():
 def test_a_clear_gain_with_no_time_for_a_second_run_joins_the_set_to_confirm(budget):
     table = tune(Machine(product(a=1.5, b=1.18)), "a", "b", budget=budget)
     assert table.verdicts == {"a": "kept", "b": "kept"}
-    assert table.speedup == pytest.approx(1.5 * 1.18)
+    assert table.beside["speedup"] == pytest.approx(1.5 * 1.18)
+
+
+def test_one_lucky_pair_does_not_raise_the_figure():
+    steady = Machine(product(a=1.5))
+    tune(steady, "a", budget=27)
+    last_baseline = max(index for index, names in enumerate(steady.runs) if not names)
+    disturbed = Machine(lambda names, run: 1.5 if names else 0.8 if run == last_baseline else 1)
+    assert tune(disturbed, "a", budget=27).beside["speedup"] == pytest.approx(1.5)
 
 
 def test_a_gain_that_the_budget_cut_short_is_not_called_noise():

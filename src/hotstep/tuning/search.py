@@ -347,6 +347,8 @@ class Search:
             is_refuted = found.ratio < _WORTH_KEEPING and (pairs > 2 or found.high < _NOT_TO_MISS)
             # If the budget ends while too few runs agree with the search, its own figure stands.
             is_open = found.low <= _SURELY and pairs < 3 and found.ratio > searched.speedup.low
+            # One pair can take the search's luck away, but what it adds may be its own.
+            is_open |= pairs == 1 and found.ratio > _WORTH_MORE * searched.speedup.ratio
             fresh = Proof(found, agreement, runs[BASELINE], runs[best], True)
             self.proof = searched if is_open else fresh
             if pairs > 1 and (is_precise or is_refuted):
