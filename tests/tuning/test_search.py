@@ -3,6 +3,7 @@
 import contextlib
 import math
 import random
+from statistics import geometric_mean
 
 import pytest
 
@@ -192,6 +193,15 @@ def test_one_lucky_pair_does_not_raise_the_figure():
     last_baseline = max(index for index, names in enumerate(steady.runs) if not names)
     disturbed = Machine(lambda names, run: 1.5 if names else 0.8 if run == last_baseline else 1)
     assert tune(disturbed, "a", budget=27).beside["speedup"] == pytest.approx(1.5)
+
+
+def test_fresh_runs_that_are_too_few_to_decide_still_lower_the_figure():
+    speeds = [1, 1.1, 2, 1.05, 1.5]  # two baselines and the change, then a fresh pair
+    machine = Machine(lambda names, run: speeds[run])
+    table = tune(machine, "a", budget=24)
+    assert machine.runs == [set(), set(), {"a"}, set(), {"a"}] and not table.beside["confirmed"]
+    true = geometric_mean([2, 1.5]) / geometric_mean([1, 1.1, 1.05])
+    assert table.beside["speedup"] == pytest.approx(true)
 
 
 def test_a_gain_that_the_budget_cut_short_is_not_called_noise():

@@ -194,7 +194,7 @@ def _notes(search: Search, trials: Trials, facts: dict[str, Any]) -> list[str]:
     if len(search.kept) > 1:
         notes.append("A row's figures are from the search, on top of the kept changes above it.")
     if search.proof and not search.proof.is_confirmed:
-        notes.append("The speed-up is the search's own: no fresh runs confirmed it.")
+        notes.append("The speed-up may be high: too few fresh runs fitted to confirm it.")
     if facts["baseline_deviation"]:
         notes.append(
             f"Two runs with no change differ by {facts['baseline_deviation']:.2g} even with seeds"

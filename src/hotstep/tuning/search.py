@@ -345,12 +345,18 @@ class Search:
             is_narrow = found.high / found.low < _PRECISE or pairs > _MOST_PAIRS // 2
             is_precise = found.low > _SURELY and is_narrow
             is_refuted = found.ratio < _WORTH_KEEPING and (pairs > 2 or found.high < _NOT_TO_MISS)
-            # If the budget ends while too few runs agree with the search, its own figure stands.
-            is_open = found.low <= _SURELY and pairs < 3 and found.ratio > searched.speedup.low
-            # One pair can take the search's luck away, but what it adds may be its own.
-            is_open |= pairs == 1 and found.ratio > _WORTH_MORE * searched.speedup.ratio
-            fresh = Proof(found, agreement, runs[BASELINE], runs[best], True)
-            self.proof = searched if is_open else fresh
+            if pairs == 1 and found.ratio > _WORTH_MORE * searched.speedup.ratio:
+                # One pair can take the search's luck away, but what it adds may be its own.
+                self.proof = searched
+            elif found.low <= _SURELY and pairs < 3 and found.ratio > searched.speedup.low:
+                # Too few to stand alone if the budget ends here, so they join the search's runs.
+                before, after = searched.before + runs[BASELINE], searched.after + runs[best]
+                others = (like for mix, like in trials.runs.items() if mix not in runs)
+                self.proof = Proof(
+                    speed.compare(before, after, others), agreement, before, after, False
+                )
+            else:
+                self.proof = Proof(found, agreement, runs[BASELINE], runs[best], True)
             if pairs > 1 and (is_precise or is_refuted):
                 break
         self.withdraw_if_refuted()
