@@ -3,7 +3,8 @@ PYTHON ?= python3
 TORCH ?= torch==2.13.0
 BIN := .venv/bin
 PROJECTS := build/envs/projects
-DEMO := examples/transformer.py small 300
+# Its gain is large enough to be proved in 90 s on a noisy machine.
+DEMO := examples/findings/slow_optimizer.py
 BENCHMARKS ?= overhead scale true_times duty_cycle planted soak kills traces ranks diff_noise \
 	bench_accuracy tune_noise causes findings compiled report gpu peers
 
