@@ -3,7 +3,8 @@
 LIST has a line for each script: `NAME | FOLDER | SCRIPT ARG...`. Each should run for a minute or
 more, since every run here is stopped early. Use a Python that can run them all.
 
-The launcher and the baseline are timed in turn, in fresh runs that are longer than any of tune's.
+The launcher and the baseline are timed in fresh pairs that are longer than any of tune's. They are
+also timed one run at a time, which is noisier, to show that taking turns does not bend the figure.
 The best mix starts from the launcher's and takes each change in or out, in every one of its forms
 and whatever the profile says of it, keeping what is faster. If that ends elsewhere, it is timed in
 the longer runs too.
@@ -46,9 +47,10 @@ def best_mix(trials, start, choices):
     def gains(mix, over):
         try:
             for runs in (1, 2):
-                for each in (over, mix):
-                    if len(trials.runs.get(each, ())) < runs:
-                        trials.run(each)
+                if len(trials.runs[over]) < runs:
+                    trials.run(over)
+                if len(trials.runs.get(mix, ())) < runs:
+                    trials.run(mix, over)
                 if trials.compare(over, mix).ratio < LUCK:
                     return False
             return not (mix and trials.judge(mix, trials.runs[mix][0]).objection)
@@ -56,6 +58,7 @@ def best_mix(trials, start, choices):
             return False
 
     best = start
+    trials.run(best)
     for choice in sorted(choices, key=lambda choice: choice.change.compiles):
         others = frozenset(c for c in best if c.change is not choice.change)
         mix = others if choice in best else others | {choice}
@@ -65,7 +68,7 @@ def best_mix(trials, start, choices):
 
 
 def measure(words, modes, options):
-    """For each mode: tune's table, and the mix and speed-up of the launcher and of the best."""
+    """For each mode: tune's table, and the mix and speed-ups of the launcher and of the best."""
     program, tables, mixes = Program(words[0], words[1:]), {}, {}
     with tempfile.TemporaryDirectory() as folder:
         for exact in modes:
@@ -83,12 +86,20 @@ def measure(words, modes, options):
             assert len(launched) == len(kept), f"a kept change is not among the choices: {kept}"
             allowed = [c for c in choices if not exact or c.change.numerics != LOWER_PRECISION]
             mixes[exact] = launched, best_mix(trials, launched, allowed)
-        runs = {mix: [] for pair in [(BASELINE,), *mixes.values()] for mix in pair}
-        for _ in range(options.rounds):
+        steps, rounds = LONGER * trials.steps, range(options.rounds)
+        gain = {BASELINE: 1.0}
+        for mix in {mix for pair in mixes.values() for mix in pair} - {BASELINE}:
+            pairs = [trials.fresh_with_baseline(mix, steps, bool(n % 2)) for n in rounds]
+            gain[mix] = speed.compare(*([p[m] for p in pairs] for m in (BASELINE, mix))).ratio
+        runs = {BASELINE: [], **{launched: [] for launched, _ in mixes.values()}}
+        for _ in rounds:
             for mix, reports in runs.items():
-                reports.append(trials.fresh(mix, LONGER * trials.steps))
-    gain = {mix: speed.compare(runs[BASELINE], runs[mix]).ratio for mix in runs}
-    return {exact: (tables[exact], *((m, gain[m]) for m in mixes[exact])) for exact in modes}
+                reports.append(trials.fresh(mix, steps))
+    alone = {mix: speed.compare(runs[BASELINE], runs[mix]).ratio for mix in runs}
+    return {
+        exact: (tables[exact], (launched, gain[launched], alone[launched]), (best, gain[best]))
+        for exact, (launched, best) in mixes.items()
+    }
 
 
 def main():
@@ -104,26 +115,30 @@ def main():
     modes = {"all": [False], "exact": [True], "both": [False, True]}[options.modes]
     lines = [line.split("|", 2) for line in options.list.read_text().splitlines() if "|" in line]
     rows = {exact: [] for exact in modes}
-    print("| Program | Kept | Reported | Launcher | Best mix | Its changes | Search |")
-    print("|---|---|---|---|---|---|---|")
+    print(
+        "| Program | Kept | Reported | Launcher | Best mix | One at a time | Its changes | Search |"
+    )
+    print("|---|---|---|---|---|---|---|---|")
     for name, folder, command in ([part.strip() for part in line] for line in lines):
         if options.names and name not in options.names:
             continue
         with contextlib.chdir(folder):
             results = measure(shlex.split(command), modes, options)
-        for exact, (table, (launched, real), (best, most)) in results.items():
-            rows[exact].append((table.speedup, real, max(most, real)))
+        for exact, (table, (launched, real, alone), (best, most)) in results.items():
+            rows[exact].append((table.speedup, real, max(most, real), alone))
             cells = [f"{name}, `--exact`" if exact else name, names(launched) or "nothing"]
             cells += [f"{ratio:.2f}" for ratio in rows[exact][-1]]
             cells += ["the same" if most <= real else names(best), f"{table.seconds:.0f} s"]
             print(f"| {' | '.join(cells)} |", flush=True)
     for exact, figures in rows.items():
         flag, aim = (", --exact", 1.2) if exact else ("", 1.5)
-        mean = statistics.geometric_mean(real for _, real, _ in figures)
+        mean = statistics.geometric_mean(real for _, real, *_ in figures)
         report(f"geometric mean of the launchers{flag}", f"{mean:.2f}", f"{aim}", mean >= aim)
-        least = min(real / most for _, real, most in figures)
+        mean = statistics.geometric_mean(alone for *_, alone in figures)
+        report(f"the same, one run at a time{flag}", f"{mean:.2f}")
+        least = min(real / most for _, real, most, _ in figures)
         report(f"least share of the best mix{flag}", f"{least:.0%}", "90%", least >= 0.9)
-        error = max(abs(reported / real - 1) for reported, real, _ in figures)
+        error = max(abs(reported / real - 1) for reported, real, *_ in figures)
         report(f"largest error of the reported figure{flag}", f"{error:.0%}", "10%", error <= 0.1)
 
 

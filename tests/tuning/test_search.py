@@ -13,7 +13,7 @@ from hotstep.tuning import result
 from hotstep.tuning.changes.change import LOWER_PRECISION, Change, Option, Plan
 from hotstep.tuning.evidence import Evidence
 from hotstep.tuning.launcher import Program
-from hotstep.tuning.runner import Outcome
+from hotstep.tuning.process import Outcome
 from hotstep.tuning.search import Attempt, Search
 from hotstep.tuning.trial.orders import Facts, Report, Step
 from hotstep.tuning.trials import Trials
@@ -23,6 +23,8 @@ START_SECONDS, STEP_SECONDS, COMPILE_SECONDS = 3, 0.1, 20
 
 class Machine:
     """`speed(names, runs so far)` is a set of changes' true speed-up, or a reason for failing."""
+
+    device = "cuda"  # so trials run one at a time
 
     def __init__(self, speed, noise=0.0, seed=0, loss=lambda names, step: 1.0):
         self.now, self.runs = 0.0, []
@@ -49,9 +51,30 @@ class Machine:
         self.now += min(took, limit)
         if took > limit:
             return Outcome(Report(error="it hung"), limit, timed_out=True)
-        facts = Facts(trains=True, sites={"torch": ("/work/train.py", 3)})
+        facts = Facts(device=self.device, trains=True, sites={"torch": ("/work/train.py", 3)})
         memory = (100 + 10 * len(names)) << 20
         return Outcome(Report(steps, "optimizer", peak_bytes=memory, facts=facts), took)
+
+
+class SharedMachine(Machine):
+    """Its speed swings by `drift` from one trial to the next, and is the same for a pair."""
+
+    def __init__(self, speed, drift, seed=0, device="cpu", clash=False, **more):
+        super().__init__(speed, 0.015, seed, **more)
+        self.device, self._drift, self._clash, self.pairs = device, drift, clash, 0
+
+    def trial(self, choices, asked, limit):
+        return self.side_by_side([choices], asked, limit)[0]
+
+    def side_by_side(self, sets, asked, limit):
+        slowdown = math.exp(self._random.gauss(0, self._drift))
+        outcomes = [Machine.trial(self, choices, asked, limit) for choices in sets]
+        for step in (step for outcome in outcomes for step in outcome.report.steps):
+            step.seconds *= slowdown
+        self.pairs += len(sets) - 1
+        if self._clash and len(sets) > 1:
+            outcomes[1].report = Report(error="OSError: Address already in use")
+        return outcomes
 
 
 def change(name, *options, promise=0.1, **fields):
@@ -125,6 +148,44 @@ def test_under_noise_the_figure_is_true_and_little_is_missed():
         reached += true >= 0.9 * truth("abc", 0)
         within += abs(table.beside["speedup"] / true - 1) < 0.1
     assert reached >= 95 and within >= 98
+
+
+def test_taking_turns_sees_through_a_machine_whose_speed_swings():
+    truth = product(a=1.2, b=1.1, d=0.9)
+
+    def successes(device):
+        tables = [tune(SharedMachine(truth, 0.2, seed, device), *"abcd") for seed in range(50)]
+        return sum(
+            table.verdicts["a"] == table.verdicts["b"] == "kept"
+            and table.beside["low"] < truth("ab", 0) < table.beside["high"]
+            for table in tables
+        )
+
+    assert successes("cpu") >= 45 and successes("cuda") < 25
+
+
+def test_taking_turns_rarely_keeps_a_change_with_nothing_to_gain():
+    tables = [tune(SharedMachine(product(), 0.2, seed), *"abcde") for seed in range(100)]
+    assert sum("kept" in table.verdicts.values() for table in tables) <= 3
+
+
+def test_a_script_that_cannot_run_twice_at_once_is_tuned_one_run_at_a_time():
+    machine = SharedMachine(product(a=2), 0, clash=True)
+    assert tune(machine, "a").verdicts == {"a": "kept"} and machine.pairs == 1
+
+
+def test_a_change_that_fails_in_a_pair_is_blamed_and_the_pairs_go_on():
+    machine = SharedMachine(lambda names, _: "it crashed" if "z" in names else 1 + len(names), 0.2)
+    table = tune(machine, "z", "a")
+    assert table.verdicts == {"a": "kept", "z": "failed"}
+    assert len(machine.runs) == 1 + 2 * machine.pairs
+
+
+@pytest.mark.parametrize("budget", [20, 45, 70, 120])
+def test_the_budget_holds_with_pairs(budget):
+    machine = SharedMachine(product(a=2, b=1.3, compile=1.5), 0)
+    tune(machine, *"abcdefg", "compile", budget=budget)
+    assert machine.now <= budget
 
 
 def test_small_gains_that_are_lost_in_noise_are_kept_together():

@@ -146,8 +146,8 @@ def _row(attempt: Attempt, search: Search, trials: Trials) -> Row:
     )
     if before and after:
         row["memory_bytes"] = _peak(after) - _peak(before)
-        if attempt.change.compiles:
-            row["payback_steps"] = _payback(before, after)
+        if attempt.change.compiles and found:
+            row["payback_steps"] = _payback(before, after, found.ratio)
     if attempt.verdict == KEPT:
         row["reason"] = _why_kept(row)
     return row
@@ -172,10 +172,10 @@ def _peak(runs: list[Report]) -> int:
     return round(fmean(run.peak_bytes or 0 for run in runs))
 
 
-def _payback(before: list[Report], after: list[Report]) -> int | None:
+def _payback(before: list[Report], after: list[Report], speedup: float) -> int | None:
     """By the first run that compiled, which had nothing in its cache."""
-    seconds = speed.step_seconds([*before, *after])
-    slow, fast = fmean(seconds[: len(before)]), fmean(seconds[len(before) :])
+    slow = fmean(speed.step_seconds([*before, *after])[: len(before)])
+    fast = slow / speedup
     extra = sum(
         ours.seconds - theirs.seconds
         for ours, theirs in zip(after[0].steps, before[0].steps, strict=False)

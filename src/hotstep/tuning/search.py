@@ -81,7 +81,7 @@ class Search:
         hopeful = [attempt for attempt in wanted if self._plan(attempt, self.evidence, insist)]
         hopeful.sort(key=lambda attempt: -attempt.promise)
         quick = [attempt for attempt in hopeful if not attempt.change.compiles]
-        trials.reserve = min(4 * trials.cost(BASELINE), trials.left / 3)
+        trials.reserve = min(2 * trials.cost_with_baseline(BASELINE), trials.left / 3)
         with suppress(OutOfTime):
             self._try_alone(quick)
         quick.sort(key=lambda attempt: -attempt.alone.ratio if attempt.alone else 0)
@@ -220,7 +220,7 @@ class Search:
         if len(unclear) < 2 or mix in trials.runs:
             return
         with suppress(Failed):
-            agreement = trials.judge(mix, trials.run(mix))
+            agreement = trials.judge(mix, trials.run(mix, best))
             self._say(mix, trials.compare(BASELINE, mix))
             if not agreement.objection and self._beats_the_best(mix, _WORTH_MORE, True):
                 for attempt in unclear:
@@ -240,9 +240,9 @@ class Search:
             if not is_hopeful or runs >= (_MOST_RUNS if is_patient else _MOST_RUNS // 2):
                 return False
             try:
-                if len(trials.runs[best]) <= runs + 1:
+                if len(trials.runs[best]) <= runs + 1 and not trials.takes_turns:
                     self._run_again(best)
-                trials.run(mix)
+                trials.run(mix, best)
             except OutOfTime:
                 # The time that is left confirms a set either way, so let it be the likelier one.
                 found = trials.compare(best, mix)
@@ -258,7 +258,7 @@ class Search:
             trials.say(f"compiling, for up to {max(trials.left, 0):.0f} s")
             attempt.reason = "compiling did not finish within the budget"
         try:
-            agreement = trials.judge(mix, trials.run(mix))
+            agreement = trials.judge(mix, trials.run(mix, self.best if base else BASELINE))
         except Failed as failure:
             self._reject(attempt, choice, FAILED, str(failure) + _beside(base))
             return None
@@ -315,27 +315,26 @@ class Search:
     def _confirm(self) -> bool:
         """False if a change had to go, and what is left needs confirming in its turn."""
         trials, best, searched = self._trials, self.best, self.proof
-        if not searched or trials.cost(BASELINE) + trials.cost(best) > trials.left:
+        if not searched or trials.cost_with_baseline(best) > trials.left:
             return True
         steps = trials.steps
         for factor in () if trials.first.ended else range(_LONGER, 1, -1):
-            pair = trials.cost(BASELINE, factor * steps) + trials.cost(best, factor * steps)
-            if 2.5 * pair < trials.left:
+            if 2.5 * trials.cost_with_baseline(best, factor * steps) < trials.left:
                 steps *= factor
                 break
         trials.say(f"confirming {names(best)} in fresh runs")
         runs: dict[Mix, list[Report]] = {BASELINE: [], best: []}
         for pairs in range(1, _MOST_PAIRS + 1):
-            if trials.cost(BASELINE, steps) + trials.cost(best, steps) > trials.left:
+            if trials.cost_with_baseline(best, steps) > trials.left:
                 break
-            for mix in (BASELINE, best) if pairs % 2 else (best, BASELINE):
-                try:
-                    runs[mix].append(trials.fresh(mix, steps))
-                except Failed as failure:
-                    if mix == BASELINE:  # it cannot run for that long
-                        return True
-                    self._drop_the_last(FAILED, f"{failure}, in a longer run")
-                    return False
+            try:
+                for mix, report in trials.fresh_with_baseline(best, steps, pairs % 2 == 0).items():
+                    runs[mix].append(report)
+            except Failed as failure:
+                if failure.mix == BASELINE:  # it cannot run for that long
+                    return True
+                self._drop_the_last(FAILED, f"{failure}, in a longer run")
+                return False
             agreement = trials.judge(best, runs[best][-1], runs[BASELINE][-1])
             if agreement.objection:
                 self._drop_the_last(CHANGES_RESULTS, agreement.objection)

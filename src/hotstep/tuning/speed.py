@@ -5,6 +5,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
+import numpy as np
+
 from hotstep.tuning.trial.orders import Report
 
 _LEAST_NOISE = 0.015  # between runs, however well a few happen to agree
@@ -37,16 +39,34 @@ def step_seconds(runs: Sequence[Report]) -> list[float]:
 
 
 def compare(
-    before: Sequence[Report], after: Sequence[Report], repeats: Iterable[Sequence[Report]] = ()
+    before: Sequence[Report], after: Sequence[Report], others: Iterable[Sequence[Report]] = ()
 ) -> Speedup:
-    """`repeats` are further sets of like runs, which tell more of the noise."""
-    times = [math.log(seconds) for seconds in step_seconds([*before, *after])]
-    groups = [times[: len(before)], times[len(before) :]]
-    gain = fmean(groups[0]) - fmean(groups[1])
-    groups += [[math.log(s) for s in step_seconds(runs)] for runs in repeats if len(runs) > 1]
-    freedom = sum(len(group) - 1 for group in groups)
-    squares = sum((time - fmean(group)) ** 2 for group in groups for time in group)
-    noise = max(math.sqrt(squares / freedom), _LEAST_NOISE) if freedom else 4 * _LEAST_NOISE
+    """`others` are further sets of like runs. They tell of the noise, and link pairs to pairs.
+
+    A run's log time is fitted as its set's plus its pair's, which is the machine's speed just then.
+    The runs that were by themselves count as one such group.
+    """
+    sets = [before, after, *others]
+    runs = [(index, run) for index, like in enumerate(sets) for run in like]
+    timed_together: dict[tuple[int, int], list[int]] = {}
+    for row, (index, run) in enumerate(runs):
+        timed_together.setdefault((run.pair, 1 if run.pair else max(index, 1)), []).append(row)
+    times = np.zeros(len(runs))
+    for rows in timed_together.values():
+        times[rows] = np.log(step_seconds([runs[row][1] for row in rows]))
+    pairs = {run.pair for _, run in runs}
+    design = np.array(
+        [
+            [*(index == each for each in range(len(sets))), *(run.pair == each for each in pairs)]
+            for index, run in runs
+        ],
+        dtype=float,
+    )
+    inverse = np.linalg.pinv(design, 1e-9)
+    weights = inverse[0] - inverse[1]
+    gain, residuals = weights @ times, times - design @ inverse @ times
+    freedom = len(runs) - round(np.trace(design @ inverse))
+    noise = math.sqrt(residuals @ residuals / freedom) if freedom else 4 * _LEAST_NOISE
     t = _T[max(known for known in _T if known <= max(freedom, 1))]
-    margin = t * noise * math.sqrt(1 / len(before) + 1 / len(after))
+    margin = t * max(noise, _LEAST_NOISE) * math.sqrt(weights @ weights)
     return Speedup(math.exp(gain), math.exp(gain - margin), math.exp(gain + margin))

@@ -1,17 +1,17 @@
 """The trials of one search: their runs by set of changes, and the budget that they spend."""
 
-import math
 import time
 from collections.abc import Callable
 from dataclasses import replace
 
 from hotstep.errors import HotstepError
 from hotstep.model.units import counted, duration
-from hotstep.tuning import evidence, numerics, speed
+from hotstep.tuning import evidence, numerics, pairs, speed
 from hotstep.tuning.changes.change import CLASSES
 from hotstep.tuning.evidence import Evidence
 from hotstep.tuning.launcher import Choice, Program
-from hotstep.tuning.runner import Outcome, Runner
+from hotstep.tuning.process import Outcome
+from hotstep.tuning.runner import Runner
 from hotstep.tuning.trial.orders import Orders, Report
 
 Mix = frozenset[Choice]
@@ -28,7 +28,11 @@ def names(mix: Mix) -> str:
 
 
 class Failed(Exception):
-    """A trial crashed or hung, for the reason given."""
+    """A trial of `mix` crashed or hung, for the reason given."""
+
+    def __init__(self, mix: Mix, reason: str) -> None:
+        super().__init__(reason)
+        self.mix = mix
 
 
 class OutOfTime(Exception):
@@ -84,6 +88,7 @@ class Trials:
         self._asked = Orders(rule=report.rule, source=report.source, steps=len(report.steps))
         self.runs[BASELINE], self._costs[BASELINE] = [report], outcome.seconds
         self.step_seconds = speed.step_seconds([report])[0]
+        self._turn_steps = pairs.turn_steps(report.facts, self.step_seconds)
         each = duration(self.step_seconds * 1e9)
         self.say(f"a step takes {each}; each trial runs {counted(len(report.steps), 'step')}")
 
@@ -96,46 +101,96 @@ class Trials:
         facts = self.first.facts
         return evidence.from_profile(facts, profile) if profile else Evidence(facts)
 
-    def cost(self, mix: Mix, steps: int | None = None) -> float:
-        """The seconds that a run is expected to take."""
-        more = (steps or self._asked.steps) - self._asked.steps
-        return self._costs.get(mix, self._costs[BASELINE]) + more * self.step_seconds
-
     @property
     def steps(self) -> int:
         return self._asked.steps
 
-    def run(self, mix: Mix) -> Report:
-        """One more run of the search."""
-        report = self.fresh(mix, self.steps)
+    @property
+    def takes_turns(self) -> bool:
+        """Then every run has another beside it."""
+        return bool(self._turn_steps)
+
+    def cost(self, mix: Mix, steps: int | None = None) -> float:
+        """The seconds that a run is expected to take, with the one beside it if there is one."""
+        more = ((steps or self.steps) - self.steps) * (2 if self.takes_turns else 1)
+        return self._costs.get(mix, self._costs[BASELINE]) + more * self.step_seconds
+
+    def cost_with_baseline(self, mix: Mix, steps: int | None = None) -> float:
+        costs = self.cost(BASELINE, steps), self.cost(mix, steps)
+        return max(costs) if self.takes_turns else sum(costs)
+
+    def run(self, mix: Mix, rival: Mix = BASELINE) -> Report:
+        """One more run of the search. If trials take turns, `rival` gets one too."""
+        if pair := self._pair(rival, mix, self.steps):
+            self.runs[rival].append(pair[0])
+        report = pair[1] if pair else self.fresh(mix, self.steps)
         self.runs.setdefault(mix, []).append(report)
         return report
 
     def fresh(self, mix: Mix, steps: int) -> Report:
-        """A run that the search does not keep. Raises Failed or OutOfTime."""
-        if self.cost(mix, steps) > self.left:
-            raise OutOfTime
+        """A run by itself, that the search does not keep. Raises Failed or OutOfTime."""
+        outcome = self._start(mix, replace(self._asked, steps=steps), self._limit(mix, steps))
+        self._check(mix, outcome)
+        self._note_cost(mix, steps, outcome.seconds)
+        return outcome.report
+
+    def fresh_with_baseline(self, mix: Mix, steps: int, is_first: bool) -> dict[Mix, Report]:
+        """Taking turns if they may, or else one after the other."""
+        if pair := self._pair(BASELINE, mix, steps):
+            return {BASELINE: pair[0], mix: pair[1]}
+        order = (mix, BASELINE) if is_first else (BASELINE, mix)
+        return {each: self.fresh(each, steps) for each in order}
+
+    def _pair(self, rival: Mix, mix: Mix, steps: int) -> list[Report] | None:
+        if not self.takes_turns:
+            return None
+        limit = self._limit(mix, steps)
+        asked = replace(self._asked, steps=steps, turn_steps=self._turn_steps)
+        self.count += 2
+        outcomes = self._runner.side_by_side([list(rival), list(mix)], asked, limit)
+        try:
+            for each, outcome in zip((rival, mix), outcomes, strict=True):
+                self._check(each, outcome)
+                outcome.report.pair = self.count
+        except Failed as failure:
+            if failure.mix not in self.runs:
+                raise
+            # It has run well before, so the two may have wanted the same port, lock or memory.
+            self._turn_steps = 0
+            self.say("two runs at once failed, so the rest run one at a time")
+            return None
+        self._note_cost(mix, steps, sum(outcome.seconds for outcome in outcomes))
+        return [outcome.report for outcome in outcomes]
+
+    def _compiles_afresh(self, mix: Mix) -> bool:
+        return any(choice.change.compiles for choice in mix) and mix not in self._costs
+
+    def _limit(self, mix: Mix, steps: int) -> float:
+        """The seconds after which a run is stopped. Raises OutOfTime if it does not fit."""
         limit = _HUNG_FACTOR * max(self.cost(mix, steps), self.cost(BASELINE, steps))
-        compiles = any(choice.change.compiles for choice in mix) and mix not in self._costs
-        # Compiling is of use only if there is time for a second run.
-        limit = self.left - 2 * self.cost(BASELINE) if compiles else limit + _HUNG_SECONDS
-        if limit < _HUNG_SECONDS + self.cost(BASELINE):
+        limit += _HUNG_SECONDS
+        if self._compiles_afresh(mix):  # which is of use only if there is time for a second run
+            limit = self.left - 2 * self.cost(BASELINE)
+        if self.cost(mix, steps) > self.left or limit < _HUNG_SECONDS + self.cost(BASELINE):
             raise OutOfTime
-        outcome = self._start(mix, replace(self._asked, steps=steps), limit)
+        return limit
+
+    def _check(self, mix: Mix, outcome: Outcome) -> None:
         report = outcome.report
-        if outcome.timed_out and compiles:
+        if outcome.timed_out and self._compiles_afresh(mix):
             raise OutOfTime
         if report.error:
-            raise Failed(report.error)
+            raise Failed(mix, report.error)
         if not report.steps or (mix and len(report.steps) < self.steps // 2):
-            raise Failed(f"the script ended after {counted(len(report.steps), 'step')}")
+            raise Failed(mix, f"the script ended after {counted(len(report.steps), 'step')}")
         if not speed.loop_steps([report, *self.runs[BASELINE]]):
-            raise Failed("it compiles again in every step of a trial")
+            raise Failed(mix, "it compiles again in every step of a trial")
+
+    def _note_cost(self, mix: Mix, steps: int, seconds: float) -> None:
+        if self._compiles_afresh(mix):  # the next run takes it from the cache
+            seconds = min(seconds, 2 * self.cost(BASELINE) + _HUNG_SECONDS)
         if steps == self.steps:
-            # What has been compiled once comes from the cache the next time.
-            warm = 2 * self.cost(BASELINE) + _HUNG_SECONDS if compiles else math.inf
-            self._costs[mix] = min(outcome.seconds, warm)
-        return report
+            self._costs[mix] = seconds
 
     def compare(self, before: Mix, after: Mix) -> speed.Speedup:
         others = (runs for mix, runs in self.runs.items() if mix not in (before, after))

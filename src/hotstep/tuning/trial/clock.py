@@ -3,6 +3,7 @@
 import os
 import resource
 import sys
+import threading
 import time
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -31,10 +32,13 @@ class Clock:
         self._own = self._own_waited = 0.0
         self._paused = (0.0, 0.0)
         self._steady_since = (0.0, 0.0)
+        self._awake_since = (time.monotonic(), _awake())
+        self._threads: set[int] = set()  # that call the model or end steps
         self.start = self.now()
 
     def pause(self) -> None:
         self._paused = (time.perf_counter(), _waited())
+        self._threads.add(threading.get_ident())
 
     def resume(self) -> None:
         self._own_waited += _waited() - self._paused[1]
@@ -61,6 +65,14 @@ class Clock:
 
     def warmed_up(self) -> None:
         self._steady_since = (time.thread_time(), _others_cpu())
+        self._awake_since = (time.monotonic(), _awake())
+
+    def share_asleep(self) -> float:
+        """All of it if several threads take steps, since no one thread's clock tells."""
+        if self._threads != {threading.get_ident()}:
+            return 1
+        began, awake = self._awake_since
+        return 1 - (_awake() - awake) / (time.monotonic() - began)
 
     def is_solitary(self) -> bool:
         """If the script has other threads or processes at work, waiting may be its own fault."""
@@ -78,6 +90,10 @@ def _waited() -> float:
         return int(os.read(descriptor, 100).split()[1]) / 1e9
     finally:
         os.close(descriptor)
+
+
+def _awake() -> float:
+    return time.thread_time() + _waited()
 
 
 def _others_cpu() -> float:

@@ -25,6 +25,8 @@ class Orders:
     rule: str | None = None
     source: int = 0  # which optimizer or model ends a step, in order of appearance
     steps: int = 0
+    turn_steps: int = 0  # beside another trial, it runs this many at a time
+    socket: int = -1  # on which it asks for its turns
     seconds: float = 0  # the scout stops after this much of the loop
     # To learn how differences grow: a relative nudge to every weight, or RESEED.
     disturbance: float | str | None = None
@@ -49,6 +51,7 @@ class Facts:
     # Shares of the loop's time.
     collecting: float = 0
     loading: float = 0
+    asleep: float = 0  # neither on a CPU nor waiting for one
     system: float = 0
     page_faults_per_second: float = 0
     sites: dict[str, tuple[str, int]] = field(default_factory=dict)  # the user's own lines
@@ -72,6 +75,7 @@ class Report:
     ended: bool = False  # the script ended before it was stopped
     error: str | None = None
     solitary: bool = False  # one thread of one process did all the work
+    pair: int = 0  # the same in two runs that took turns, and 0 in a run by itself
     peak_bytes: int | None = None  # of the device if there is one
     versions: dict[str, str] = field(default_factory=dict)
     facts: Facts = field(default_factory=Facts)

@@ -9,6 +9,7 @@ import termios
 import time
 from contextlib import suppress
 
+_LIBC = ctypes.CDLL(None)
 _BECOME_SUBREAPER = 36
 _GRACE_SECONDS = 2.0  # multiprocessing's resource tracker removes shared memory as it leaves
 _POLL_SECONDS = 0.02
@@ -34,11 +35,12 @@ def supervise() -> None:
 
     Standard input is a pipe from `tune`. It closes when the trial must stop, or `tune` has died.
     """
-    ctypes.CDLL(None).prctl(_BECOME_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+    _LIBC.prctl(_BECOME_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
     keyboard, terminal = os.openpty()
     termios.tcsetwinsize(terminal, (24, 80))  # scripts ask for its size
     trial = os.fork()
     if not trial:
+        os.setpgid(0, 0)  # so that it can be held between turns, while this process keeps watch
         os.dup2(terminal, 0)
         os.close(terminal)
         os.close(keyboard)
@@ -58,12 +60,23 @@ def supervise() -> None:
     os._exit(code if code >= 0 else 128 - code)
 
 
+def wait_for_turn(socket: int) -> None:
+    """In the trial. `tune` stops its process group until the trial beside it has had a turn."""
+    os.write(socket, b"%d %d" % (os.getpgrp(), _LIBC.sched_getcpu()))
+    cpu, allowed = int(os.read(socket, 32) or -1), os.sched_getaffinity(0)
+    # CPUs differ in speed from moment to moment, so go on where the other left off.
+    if cpu in allowed:
+        os.sched_setaffinity(0, {cpu})
+        os.sched_setaffinity(0, allowed)
+
+
 def _end_descendants() -> None:
     patience = time.monotonic() + _GRACE_SECONDS
     while pids := descendants():
         for pid in pids:
             with suppress(OSError):
                 os.kill(pid, signal.SIGTERM if time.monotonic() < patience else signal.SIGKILL)
+                os.kill(pid, signal.SIGCONT)
         time.sleep(_POLL_SECONDS)
         with suppress(ChildProcessError):
             while os.waitpid(-1, os.WNOHANG)[0]:

@@ -12,7 +12,7 @@ from typing import Any
 
 from hotstep.model import torch_names
 from hotstep.tuning.runtime import after_import, around_models
-from hotstep.tuning.trial import clock, results
+from hotstep.tuning.trial import clock, processes, results
 from hotstep.tuning.trial.orders import RESEED, RULES, Orders, Report, Step
 from hotstep.tuning.trial.scout import Scout, is_users
 
@@ -146,6 +146,8 @@ class Watcher:
         self._counts[source] += 1
         if self._has_enough():
             self._report(Report())
+        if self._asked.turn_steps and (len(self._boundaries) - 1) % self._asked.turn_steps == 0:
+            processes.wait_for_turn(self._asked.socket)
         self._clock.resume()
 
     def _adopt(self, rule: str) -> None:
@@ -183,6 +185,7 @@ class Watcher:
             turns = [source for source, count in self._counts.items() if count >= max(most - 1, 2)]
             report.source, report.facts = max(turns, default=0), self._scout.finish()
             report.facts.compiled = _compilations() > 0
+            report.facts.asleep = self._clock.share_asleep()
             report.facts.host_peak_bytes = clock.host_peak_bytes()
         report.steps = self._steps(report.source)
         if torch := sys.modules.get("torch"):
