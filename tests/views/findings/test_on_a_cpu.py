@@ -29,6 +29,14 @@ def test_precision_is_found_where_the_cpu_gains_from_it():
     assert kinds(drawn(model(PRODUCT.format("bfloat16") + " self=6"))) == []
 
 
+def test_precision_gives_products_the_share_that_the_causes_do():
+    profile = drawn(model(PRODUCT.format("float32") + " self=22", "  op aten::copy_ self=4"))
+    share = next(row for row in view(profile, "causes").rows if row["cause"] == "matrix-math")[
+        "percent"
+    ]
+    assert f"take {share:.0f}% of" in found(profile, "precision")[0]["message"]
+
+
 def test_casts_outweigh_small_products_and_those_that_wait_for_memory():
     small = 'op aten::mm @11 inputs="float32[16,64] float32[64,64]" calls=100 self=0.5'
     thin = 'op aten::mm @12 inputs="float32[1,4000] float32[4000,4000]" self=7'

@@ -69,13 +69,15 @@ def _on_cpu(span: Span, peaks: Peaks, slow: str, fast: str) -> tuple[Measures, M
         if slow in rates and fast in rates:
             arithmetic_ns = np.minimum(ns, SLACK * flops * 1e9 / rates[slow])
             saved[family] = arithmetic_ns[family] * (1 - rates[slow] / (REACHED * rates[fast]))
+    # As the summary's first sentence counts it, without the calls and copies inside a product.
+    math_ns = span.nodes.subtree_sums(span.causes.ns[Cause.MATRIX_MATH]) * products
     if slow == "float64":  # nothing is cast, and every other operator moves half as much
         moves = roof.works & (roof.dtype == slow) & (roof.bound != "overhead")
-        return ns, span.operator_ns * moves * (1 - 1 / LEAST_RATIO), slow
+        return math_ns, span.operator_ns * moves * (1 - 1 / LEAST_RATIO), slow
     saved -= span.ideal_ns(span.loop.calls * CAST_CALL_NS + roof.memory_ns / 2)
     if _slows_attention(span, peaks):
         products &= ~roof.named(names.ALL_ATTENTION)
-    return ns, saved * products, slow
+    return math_ns, saved * products, slow
 
 
 def families(span: Span, peaks: Peaks) -> list[tuple[Mask, dict[str, float]]]:
