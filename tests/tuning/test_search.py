@@ -237,6 +237,16 @@ def test_the_budget_holds(budget):
     assert table.verdicts["a"] == ("kept" if budget > 1 else "not-tried")
 
 
+def test_a_short_budget_lets_the_collector_be_built_and_still_finds_the_gain():
+    class FreshMachine(Machine):
+        def profile(self, steps, limit):
+            self.now, self.is_built = self.now + min(50, limit), limit >= 50
+
+    machine = FreshMachine(product(a=1.5))
+    assert tune(machine, "a", budget=45).verdicts == {"a": "kept"}
+    assert machine.is_built and machine.now <= 45 + 50
+
+
 def test_a_short_budget_is_used_up_before_giving_up():
     assert tune(Machine(product(a=1.15)), "a", budget=26).verdicts == {"a": "kept"}
 

@@ -19,7 +19,7 @@ BASELINE: Mix = frozenset()
 
 _LOOP_SHARE = 1 / 150  # of the budget, that a trial spends in the loop
 _LEAST_LOOP_SECONDS, _LEAST_SCOUT_SECONDS = 0.25, 60
-_MOST_PROFILED_STEPS = 50
+_MOST_PROFILED_STEPS, _BUILD_SECONDS = 50, 90
 _HUNG_FACTOR, _HUNG_SECONDS = 4, 10
 
 
@@ -96,8 +96,11 @@ class Trials:
         steps = min(max(self._asked.steps // 2, 3), _MOST_PROFILED_STEPS)
         self.say(f"profiling {counted(steps, 'step')}")
         self.count += 1
-        # The first recording on a machine builds the collector.
-        profile = self._runner.profile(steps, max(self._budget / 3, 2 * self.cost(BASELINE)))
+        # The first recording builds the collector. Cut short, it would do so in every search.
+        began, needed = self.spent, 2 * self.cost(BASELINE)
+        share = max(self._budget / 3, needed)
+        profile = self._runner.profile(steps, max(share, needed + _BUILD_SECONDS))
+        self._budget += max(self.spent - began - share, 0)
         facts = self.first.facts
         return evidence.from_profile(facts, profile) if profile else Evidence(facts)
 
