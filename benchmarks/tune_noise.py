@@ -24,7 +24,7 @@ CHANGES = "allocator,flush-denormals,gc-freeze"
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=20)
-    parser.add_argument("--budget", type=float, default=45)
+    parser.add_argument("--budget", type=float, default=60)
     options = parser.parse_args()
     kept = seconds = 0
     with tempfile.TemporaryDirectory() as folder:
