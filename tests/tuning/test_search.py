@@ -25,6 +25,7 @@ class Machine:
     """`speed(names, runs so far)` is a set of changes' true speed-up, or a reason for failing."""
 
     device = "cuda"  # so trials run one at a time
+    cached_compile_seconds = 0
 
     def __init__(self, speed, noise=0.0, seed=0, loss=lambda names, step: 1.0):
         self.now, self.runs = 0.0, []
@@ -48,6 +49,7 @@ class Machine:
         if is_cold:
             steps[0].seconds, steps[0].compiled = STEP_SECONDS + COMPILE_SECONDS, True
         took = START_SECONDS + sum(step.seconds for step in steps)
+        took += self.cached_compile_seconds * ("compile" in names)
         self.now += min(took, limit)
         if took > limit:
             return Outcome(Report(error="it hung"), limit, timed_out=True)
@@ -186,6 +188,14 @@ def test_the_budget_holds_with_pairs(budget):
     machine = SharedMachine(product(a=2, b=1.3, compile=1.5), 0)
     tune(machine, *"abcdefg", "compile", budget=budget)
     assert machine.now <= budget
+
+
+def test_a_rival_that_compiles_gets_the_time_that_it_needs():
+    for budget in range(200, 400, 5):
+        machine = SharedMachine(product(a=2, b=1.025, c=1.025, compile=1.5), 0, seed=budget)
+        machine.cached_compile_seconds = 25
+        tune(machine, *"abc", "compile", budget=budget)
+        assert len(machine.runs) == 1 + 2 * machine.pairs and machine.now <= budget
 
 
 def test_small_gains_that_are_lost_in_noise_are_kept_together():

@@ -147,7 +147,7 @@ class Trials:
     def _pair(self, rival: Mix, mix: Mix, steps: int) -> list[Report] | None:
         if not self.takes_turns:
             return None
-        limit = self._limit(mix, steps)
+        limit = self._limit(mix, steps, rival)
         asked = replace(self._asked, steps=steps, turn_steps=self._turn_steps)
         self.count += 2
         outcomes = self._runner.side_by_side([list(rival), list(mix)], asked, limit)
@@ -168,13 +168,13 @@ class Trials:
     def _compiles_afresh(self, mix: Mix) -> bool:
         return any(choice.change.compiles for choice in mix) and mix not in self._costs
 
-    def _limit(self, mix: Mix, steps: int) -> float:
+    def _limit(self, mix: Mix, steps: int, rival: Mix = BASELINE) -> float:
         """The seconds after which a run is stopped. Raises OutOfTime if it does not fit."""
-        limit = _HUNG_FACTOR * max(self.cost(mix, steps), self.cost(BASELINE, steps))
+        limit = _HUNG_FACTOR * max(self.cost(mix, steps), self.cost(rival, steps))
         limit += _HUNG_SECONDS
         if self._compiles_afresh(mix):  # which is of use only if there is time for a second run
-            limit = self.left - 2 * self.cost(BASELINE)
-        if self.cost(mix, steps) > self.left or limit < _HUNG_SECONDS + self.cost(BASELINE):
+            limit = self.left - 2 * self.cost(rival)
+        if self.cost(mix, steps) > self.left or limit < _HUNG_SECONDS + self.cost(rival):
             raise OutOfTime
         return limit
 
