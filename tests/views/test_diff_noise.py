@@ -20,11 +20,13 @@ COSTS = {"huge": 3e6, "tenth": 1e6, "tiny": 2e4} | {f"row{n}": 5e5 for n in rang
 
 def run(
     seed, speed=1.0, scale=None, costs=COSTS, fixed=(), calls=None, extra=None, *,
-    program=1.0, measured=True, spins=False, crowded=False, gaps=None, kind="builtin", **facts,
+    program=1.0, measured=True, spins=False, crowded=False, gaps=None, kind="builtin", drawn=None,
+    **facts,
 ):  # fmt: skip
     """Rows stray by 1.5% between runs and 3% between steps, and are now and then interrupted.
 
     `speed` is the machine's and `program` the program's. The `fixed` rows sleep, or spin.
+    `drawn` gives a row's line in the tree, if it is not `kind` and its name.
     """
     chance = np.random.default_rng(seed)
     columns, cpu_ns, preempted_ns = [], np.zeros(STEPS), np.zeros(STEPS)
@@ -43,8 +45,9 @@ def run(
         columns.append(column + (extra or {}).get(name, 0))
     samples = np.array(columns).T.round()
     counts = [(calls or {}).get(name, 1) * STEPS for name in costs]
+    starts = {name: f"{kind} {name}" for name in costs} | (drawn or {})
     drawn = [
-        f"{kind} {name} self={ns} steady={ns} calls={count} steady_calls={count}"
+        f"{starts[name]} self={ns} steady={ns} calls={count} steady_calls={count}"
         for name, ns, count in zip(costs, samples.sum(axis=0), counts, strict=True)
     ]
     clocks = {}
@@ -230,6 +233,52 @@ def test_a_row_that_is_most_of_the_step_is_not_taken_for_the_machine():
 
 def test_a_sleep_is_not_faster_because_the_machine_is_slower():
     assert changed(diff([run(1, fixed=["huge"])], [run(2, 1.4, fixed=["huge"])])) == {}
+
+
+def layer(seed, speed=1.0, forward=4e6, backward=2e7, **options):
+    """One module with a forward and a backward, among others."""
+    costs = {"forward": forward, "backward": backward} | COSTS
+    drawn = {name: f"module {name}" for name in COSTS} | {
+        "forward": "module Net id=net",
+        "backward": "backward MmBackward0 origin=net",
+    }
+    return run(seed, speed, costs=costs, drawn=drawn, **options)
+
+
+def directions(before, after):
+    (row,) = (row for row in diff([before], [after]).rows if row["path"] == "Net")
+    return row["verdict"], [
+        part for part in ("forward", "backward") if part in (row["cause"] or "")
+    ]
+
+
+@pytest.mark.parametrize("speed", [0.6, 0.8, 1, 1.2, 1.4, 1.6])
+@pytest.mark.parametrize("part", ["forward", "backward"])
+def test_a_longer_sleep_is_blamed_on_its_own_direction_on_any_machine(part, speed):
+    other = "forward" if part == "backward" else "backward"
+    asleep = {"fixed": ["forward", "backward", "huge", *list(COSTS)[3:]], other: 4e6}
+    before, after = layer(1, **asleep, **{part: 2e7}), layer(2, speed, **asleep, **{part: 2.8e7})
+    assert directions(before, after) == ("slower", [part])
+    assert directions(after, before) == ("faster", [part])
+
+
+@pytest.mark.parametrize("speed", [0.6, 1, 1.4, 1.8])
+@pytest.mark.parametrize("fixed", [[], ["forward"], ["backward"]])
+@pytest.mark.parametrize("part", ["forward", "backward"])
+def test_the_direction_that_went_with_the_machine_is_never_blamed(part, fixed, speed):
+    before = layer(1, forward=1e7, backward=1e7, fixed=fixed)
+    for factor in (0.2, 0.5, 1.5, 1.8, 2.2, 4):
+        after = layer(2, speed, 1e7, 1e7, fixed=fixed, scale={part: factor})
+        verdict, blamed = directions(before, after)
+        assert blamed in ([], [part]), factor
+    assert (verdict, blamed) == ("slower", [part])
+
+
+@pytest.mark.parametrize("seed", range(2, 6))
+@pytest.mark.parametrize("part", ["forward", "backward"])
+def test_a_great_cost_in_a_few_steps_is_blamed_on_its_own_direction(part, seed):
+    stalls = np.where(np.arange(STEPS) % 8 == 0, 3e8, 0)
+    assert directions(layer(1), layer(seed, extra={part: stalls})) == ("slower", [part])
 
 
 def test_time_that_follows_a_count_needs_less_evidence():

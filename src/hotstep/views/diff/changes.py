@@ -9,6 +9,7 @@ from hotstep.model.units import counted, duration
 from hotstep.views.analysis.rows import divide, is_measured, tabulate
 from hotstep.views.diff.aspects import Aspect
 from hotstep.views.diff.clock import Clocks
+from hotstep.views.diff.direction import share_in_backward
 from hotstep.views.diff.inputs import changed_inputs
 from hotstep.views.diff.matching import Paired
 from hotstep.views.diff.verdicts import Verdicts
@@ -30,7 +31,7 @@ def changes(
     measures = _measures(rows, verdicts, aspect.on_device)
     table = tabulate("diff", aspect.keys, rows.labels, measures, verdicts.order)
     old_calls, new_calls = rows.where_present("calls")
-    in_backward = _share_in_backward(rows, verdicts.main.machine)
+    in_backward = share_in_backward(rows, verdicts.main, aspect.on_device)
     fault_ns = np.fmin(np.fmax(*clocks.means("fault_ns")), _FAULT_NS)
     faults_ns = rows.change("page_faults") * (np.nan if aspect.on_device else fault_ns)
     inputs = changed_inputs(rows)
@@ -94,21 +95,7 @@ def _measures(rows: Paired, verdicts: Verdicts, on_device: bool) -> dict[Column,
     return measures
 
 
-def _share_in_backward(rows: Paired, machine: float) -> Measures:
-    """Of each row's own change, in which disturbed steps have no say; NaN if it has no backward."""
-    (old_backward, new_backward), (old, new) = map(
-        rows.means, ("typical_backward_ns", "typical_ns")
-    )
-    # A sleep does not go with the machine, so the parts must not be made to move apart.
-    parts = np.array([new_backward - old_backward, (new - new_backward) - (old - old_backward)])
-    net = parts - np.array([old_backward, old - old_backward]) * (machine - 1)
-    backward, forward = np.where(np.abs(net).sum(axis=0) < np.abs(parts).sum(axis=0), net, parts)
-    whole = backward + forward
-    has_backward = np.add(*rows.means("backward_ns")) > 0
-    return np.where(has_backward, divide(backward * np.sign(whole), np.abs(whole)), np.nan)
-
-
-def _cause(row: Row, in_backward: float, faults_ns: float) -> str | None:
+def _cause(row: Row, in_backward: Measures, faults_ns: float) -> str | None:
     """Such as "slower calls, in backward"."""
     change = {"slower": 1, "faster": -1, "unknown": row["change_ns"]}.get(row["verdict"])
     if not change:
@@ -122,9 +109,9 @@ def _cause(row: Row, in_backward: float, faults_ns: float) -> str | None:
     if faults_ns * np.sign(change) / max(size, own_size) > 1 - _MOST:
         faults = row["before_page_faults"], row["after_page_faults"]
         causes.append(f"{count} page faults ({faults[0]:,.0f} to {faults[1]:,.0f})")
-    if in_backward >= _MOST:
+    if in_backward.min() >= _MOST:
         causes.append("in backward")
-    elif in_backward <= 1 - _MOST:
+    elif in_backward.max() <= 1 - _MOST:
         causes.append("in forward")
     if change * row["change_ns"] < 0 or size < own_size / 2:  # the machine hid it
         causes.append(f"by {duration(own_size)} on an equal machine")

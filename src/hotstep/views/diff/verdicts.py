@@ -47,6 +47,7 @@ class Judgement:
     words: NDArray[np.str_]  # slower, faster, same or unknown
     known: Mask  # rows that have a measure of noise
     own_ns: Measures  # the change that the machine does not explain, at its speed before
+    own_ratio: Measures  # a quick step over what the machine made of it; NaN if that is not clear
     machine: float  # the ratio that the rows' work was expected to change by; 1 if they ignore it
     shared: float | None  # the ratio that most rows did change by; None if they are too few
     least_change: float  # the smallest ratio that could have been clear, less 1
@@ -172,7 +173,15 @@ def _on_device(rows: Paired, clocks: Clocks, whole_ns: float) -> Judgement:
     clear = np.abs(times.change) >= np.maximum(floor, times.noise)
     words = times.words(clear & (np.abs(own_ns) >= times.least_ns), own_ns, False)
     return Judgement(
-        words, times.known, own_ns, 1, None, math.expm1(floor), times.least_ns, clocks.clear()
+        words,
+        times.known,
+        own_ns,
+        own_ratio=np.full(len(words), np.nan),
+        machine=1,
+        shared=None,
+        least_change=math.expm1(floor),
+        least_ns=times.least_ns,
+        whole=clocks.clear(),
     )
 
 
@@ -227,6 +236,7 @@ def _on_host(rows: Paired, clocks: Clocks) -> Judgement:
         times.words(clear | (occasional_ns != 0), own_ns, doubtful),
         times.known,
         own_ns,
+        own_ratio=np.where(clear & (occasional_ns == 0), np.exp(own), np.nan),
         machine=math.exp((low + high) / 2),
         shared=math.exp(times.shared) if times.votes.any() else None,
         least_change=math.expm1(floor),
