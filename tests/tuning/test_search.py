@@ -3,6 +3,8 @@
 import contextlib
 import math
 import random
+from dataclasses import replace
+from itertools import accumulate
 from statistics import geometric_mean
 
 import pytest
@@ -26,6 +28,7 @@ class Machine:
 
     device = "cuda"  # so trials run one at a time
     cached_compile_seconds = 0
+    growth = 1  # of the steps after the first 20
 
     def __init__(self, speed, noise=0.0, seed=0, loss=lambda names, step: 1.0):
         self.now, self.runs = 0.0, []
@@ -33,6 +36,9 @@ class Machine:
 
     def profile(self, steps, limit):
         return None
+
+    def _length(self, names, index):
+        return self.growth if index >= 20 else 1
 
     def trial(self, choices, asked, limit):
         names = {choice.option.edit for choice in choices}
@@ -43,9 +49,12 @@ class Machine:
             return Outcome(Report(error=speed), 1)
         seconds = STEP_SECONDS / speed * math.exp(self._random.gauss(0, self._noise))
         steps = [
-            Step(seconds, 0, False, [self._loss(names, index)], [], 0)
+            Step(seconds * self._length(names, index), 0, False, [self._loss(names, index)], [], 0)
             for index in range(asked.steps or 20)
         ]
+        if asked.deadline is not None:
+            ends = accumulate((step.seconds for step in steps), initial=self.now + START_SECONDS)
+            del steps[max(sum(end < asked.deadline for end in ends), 1) :]
         if is_cold:
             steps[0].seconds, steps[0].compiled = STEP_SECONDS + COMPILE_SECONDS, True
         took = START_SECONDS + sum(step.seconds for step in steps)
@@ -70,7 +79,13 @@ class SharedMachine(Machine):
 
     def side_by_side(self, sets, asked, limit):
         slowdown = math.exp(self._random.gauss(0, self._drift))
-        outcomes = [Machine.trial(self, choices, asked, limit) for choices in sets]
+        outcomes = []
+        for choices in sets:
+            own = asked
+            if asked.deadline is not None:  # taking turns, each gets its part of the time
+                part = (asked.deadline - self.now) / (len(sets) - len(outcomes))
+                own = replace(asked, deadline=self.now + part)
+            outcomes.append(Machine.trial(self, choices, own, limit))
         for step in (step for outcome in outcomes for step in outcome.report.steps):
             step.seconds *= slowdown
         self.pairs += len(sets) - 1
@@ -245,6 +260,30 @@ def test_the_budget_holds(budget):
     assert machine.now <= max(budget, 5)
     assert "failed" not in table.verdicts.values()
     assert table.verdicts["a"] == ("kept" if budget > 1 else "not-tried")
+
+
+@pytest.mark.parametrize("budget", [90, 120, 300])
+@pytest.mark.parametrize("growth", [3, 10, 30])
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_steps_that_grow_longer_keep_the_budget_and_the_gain(device, growth, budget):
+    machine = SharedMachine(product(a=1.5), 0, device=device)
+    machine.growth = growth
+    table = tune(machine, "a", budget=budget)
+    assert machine.now <= budget
+    assert table.verdicts == {"a": "kept"}
+    assert table.beside["speedup"] == pytest.approx(1.5, rel=0.1)
+
+
+@pytest.mark.parametrize("budget", [90, 120, 300])
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_a_change_that_hangs_in_the_longer_run_is_taken_out(device, budget):
+    class HangingMachine(SharedMachine):
+        def _length(self, names, index):
+            return math.inf if names and index == 25 else 1
+
+    table = tune(HangingMachine(product(a=1.5), 0, device=device), "a", budget=budget)
+    assert table.verdicts == {"a": "failed"}
+    assert "in a longer run" in table.by_name["a"]["reason"]
 
 
 def test_a_short_budget_lets_the_collector_be_built_and_still_finds_the_gain():

@@ -1,6 +1,7 @@
 """What a trial sees of real scripts, and that each change does what it says."""
 
 import statistics
+import time
 from pathlib import Path
 
 import pytest
@@ -48,6 +49,17 @@ def test_steps_losses_and_facts_of_a_training(trial):
     assert [(s.values, s.random) for s in again.steps] == [
         (s.values, s.random) for s in report.steps[:4]
     ]
+
+
+def test_a_trial_stops_at_the_first_step_after_its_deadline(trial):
+    late, early = (
+        trial(
+            TAKING_TURNS, rule="optimizer", source=1, steps=4, deadline=time.monotonic() + seconds
+        )
+        for seconds in (0, 1e6)
+    )
+    assert (len(late.steps), late.ended, late.error) == (1, False, None)
+    assert len(early.steps) == 4
 
 
 def test_an_unseeded_inference_repeats_itself(trial):

@@ -21,6 +21,8 @@ _LOOP_SHARE = 1 / 150  # of the budget, that a trial spends in the loop
 _LEAST_LOOP_SECONDS, _LEAST_SCOUT_SECONDS = 0.25, 60
 _MOST_PROFILED_STEPS, _BUILD_SECONDS = 50, 90
 _HUNG_FACTOR, _HUNG_SECONDS = 4, 10
+_LONGER_FACTOR = _HUNG_FACTOR - 1  # so that a run which still takes steps is never called hung
+_BEFORE_THE_END = 0.9  # the rest is for the step under way, and for clearing up
 
 
 def names(mix: Mix) -> str:
@@ -54,6 +56,7 @@ class Trials:
         self.count = 0
         self.reserve = 0.0  # seconds that the search leaves for the confirmation
         self._costs: dict[Mix, float] = {}
+        self._longer_costs: dict[tuple[Mix, int], float] = {}
         self._disturbed: dict[float | str, Report | None] = {}
 
     @property
@@ -116,7 +119,8 @@ class Trials:
     def cost(self, mix: Mix, steps: int | None = None) -> float:
         """The seconds that a run is expected to take, with the one beside it if there is one."""
         more = ((steps or self.steps) - self.steps) * (2 if self.takes_turns else 1)
-        return self._costs.get(mix, self._costs[BASELINE]) + more * self.step_seconds
+        estimate = self._costs.get(mix, self._costs[BASELINE]) + more * self.step_seconds
+        return self._longer_costs.get((mix, steps or self.steps), estimate)
 
     def cost_with_baseline(self, mix: Mix, steps: int | None = None) -> float:
         costs = self.cost(BASELINE, steps), self.cost(mix, steps)
@@ -130,10 +134,11 @@ class Trials:
         self.runs.setdefault(mix, []).append(report)
         return report
 
-    def fresh(self, mix: Mix, steps: int) -> Report:
+    def fresh(self, mix: Mix, steps: int, share: float = 1) -> Report:
         """A run by itself, that the search does not keep. Raises Failed or OutOfTime."""
-        outcome = self._start(mix, replace(self._asked, steps=steps), self._limit(mix, steps))
-        self._check(mix, outcome)
+        asked = self._orders(mix, steps, share)
+        outcome = self._start(mix, asked, self._limit(mix, steps))
+        self._check(mix, outcome, asked)
         self._note_cost(mix, steps, outcome.seconds)
         return outcome.report
 
@@ -141,25 +146,38 @@ class Trials:
         """Taking turns if they may, or else one after the other."""
         if pair := self._pair(BASELINE, mix, steps):
             return {BASELINE: pair[0], mix: pair[1]}
-        order = (mix, BASELINE) if is_first else (BASELINE, mix)
-        return {each: self.fresh(each, steps) for each in order}
+        first, second = (mix, BASELINE) if is_first else (BASELINE, mix)
+        share = self.cost(first, steps) / self.cost_with_baseline(mix, steps)
+        return {first: self.fresh(first, steps, share), second: self.fresh(second, steps)}
+
+    def _orders(self, mix: Mix, steps: int, share: float = 1) -> Orders:
+        """Steps beyond the search's may be far longer, as episodes grow, so those have a deadline.
+
+        A trial keeps it at the end of a step. One that hangs does not, and meets its limit.
+        """
+        if steps == self.steps:
+            return self._asked
+        seconds = min(share * self.left * _BEFORE_THE_END, _LONGER_FACTOR * self.cost(mix, steps))
+        return replace(self._asked, steps=steps, deadline=self._clock() + seconds)
 
     def _pair(self, rival: Mix, mix: Mix, steps: int) -> list[Report] | None:
         if not self.takes_turns:
             return None
         limit = self._limit(mix, steps, rival)
-        asked = replace(self._asked, steps=steps, turn_steps=self._turn_steps)
+        asked = replace(self._orders(mix, steps), turn_steps=self._turn_steps)
         self.count += 2
         outcomes = self._runner.side_by_side([list(rival), list(mix)], asked, limit)
         try:
             for each, outcome in zip((rival, mix), outcomes, strict=True):
-                self._check(each, outcome)
+                self._check(each, outcome, asked)
                 outcome.report.pair = self.count
         except Failed as failure:
             if failure.mix not in self.runs:
                 raise
             # It has run well before, so the two may have wanted the same port, lock or memory.
             self._turn_steps = 0
+            if mix and failure.mix == mix and self.cost_with_baseline(mix, steps) > self.left:
+                raise  # with no time to clear it, it must not be kept
             self.say("two runs at once failed, so the rest run one at a time")
             return None
         self._note_cost(mix, steps, sum(outcome.seconds for outcome in outcomes))
@@ -178,12 +196,14 @@ class Trials:
             raise OutOfTime
         return limit
 
-    def _check(self, mix: Mix, outcome: Outcome) -> None:
+    def _check(self, mix: Mix, outcome: Outcome, asked: Orders) -> None:
         report = outcome.report
         if outcome.timed_out and self._compiles_afresh(mix):
             raise OutOfTime
         if report.error:
             raise Failed(mix, report.error)
+        if asked.deadline is not None and not report.ended and len(report.steps) < self.steps:
+            raise OutOfTime
         if not report.steps or (mix and len(report.steps) < self.steps // 2):
             raise Failed(mix, f"the script ended after {counted(len(report.steps), 'step')}")
         if not speed.loop_steps([report, *self.runs[BASELINE]]):
@@ -194,6 +214,8 @@ class Trials:
             seconds = min(seconds, 2 * self.cost(BASELINE) + _HUNG_SECONDS)
         if steps == self.steps:
             self._costs[mix] = seconds
+        else:
+            self._longer_costs[mix, steps] = seconds
 
     def compare(self, before: Mix, after: Mix) -> speed.Speedup:
         others = (runs for mix, runs in self.runs.items() if mix not in (before, after))

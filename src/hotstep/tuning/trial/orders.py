@@ -25,6 +25,7 @@ class Orders:
     rule: str | None = None
     source: int = 0  # which optimizer or model ends a step, in order of appearance
     steps: int = 0
+    deadline: float | None = None  # by time.monotonic; it stops at the first step after that
     turn_steps: int = 0  # beside another trial, it runs this many at a time
     socket: int = -1  # on which it asks for its turns
     seconds: float = 0  # the scout stops after this much of the loop

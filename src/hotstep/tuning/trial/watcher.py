@@ -3,6 +3,7 @@
 import functools
 import os
 import sys
+import time
 import traceback
 from collections import Counter
 from collections.abc import Callable
@@ -20,6 +21,7 @@ _LEAST_STEPS, _MOST_STEPS = 5, 2000
 _MOST_SAMPLES = 8  # tensors in a step
 # An optimizer that has been made is waited for this many times as long as the scout measures.
 _PATIENCE = 20
+_now = time.monotonic  # the script may replace it
 
 
 @dataclass
@@ -162,7 +164,8 @@ class Watcher:
     def _has_enough(self) -> bool:
         steps = max(self._counts.values())
         if not self._scout:
-            return steps >= self._asked.steps
+            deadline = self._asked.deadline
+            return steps >= self._asked.steps or (deadline is not None and _now() >= deadline)
         last = self._boundaries[-1]
         steady = [b for b in self._boundaries[-_MOST_STEPS:] if b.compilations == last.compilations]
         seconds = last.instant.seconds - steady[0].instant.seconds
