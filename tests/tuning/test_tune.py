@@ -13,7 +13,7 @@ from hotstep.cli import main
 from hotstep.model.tunable import CHANGES_FOR
 from hotstep.tuning import trials, tuner
 from hotstep.tuning.changes import CHANGES
-from hotstep.tuning.changes.change import Change, Option, Plan
+from hotstep.tuning.changes.change import ROUNDING, Change, Option, Plan
 from hotstep.tuning.launcher import Program
 from hotstep.tuning.runner import Runner
 
@@ -26,6 +26,18 @@ for step in range(6):
     now += 1 if os.environ.get("FAST") else 2
     (model(torch.ones(1)).sum() * float(os.environ.get("SCALE", 1))).backward()
 print(__name__, sys.argv[1:], now, "hotstep" in sys.modules)
+"""
+EPISODES = """\
+import os, time, torch
+now = 0.0
+time.perf_counter = lambda: now
+model, nudge = torch.nn.Linear(1, 1), float(os.environ.get("NUDGE", 0))
+for episode in range(12):
+    ends_early = nudge and episode >= int(os.environ["PARTS_AT"])
+    for _ in range(1 if ends_early else 4 + episode % 2):
+        now += 1
+        loss = model(torch.ones(1)).sum()
+    (loss * (1 + nudge)).backward()
 """
 MARKED = "import hotstep\nfor _ in range(6): hotstep.step()\n"
 
@@ -58,9 +70,21 @@ def exhausts():
     bytes(1 << 60)
 
 
-def planted(*functions):
+def parts_early():
+    import os
+
+    os.environ.update(NUDGE="1e-6", PARTS_AT="1")
+
+
+def parts_late():
+    import os
+
+    os.environ.update(NUDGE="1e-6", PARTS_AT="7")
+
+
+def planted(*functions, **fields):
     plan = Plan([Option("Do it.", "model")], 0.5, "")
-    return [Change(function.__name__, function, lambda _: plan) for function in functions]
+    return [Change(each.__name__, each, lambda _: plan, **fields) for each in functions]
 
 
 @pytest.fixture
@@ -87,6 +111,19 @@ def test_planted_changes(project, no_profile, monkeypatch):
     launch = [sys.executable, project / "train_tuned.py", "-x", "a b"]
     out = subprocess.run(launch, cwd="/", capture_output=True, text=True).stdout
     assert out == "__main__ ['-x', 'a b'] 6.0 False\n"
+
+
+def test_episodes_that_end_sooner_are_no_gain(project, no_profile, monkeypatch):
+    monkeypatch.setattr(trials, "_LEAST_LOOP_SECONDS", 100)
+    (project / "train.py").write_text(EPISODES)
+    changes = planted(parts_early, parts_late, numerics=ROUNDING)
+    table = tuner.tune(Program("train.py", []), None, 900, changes=changes)
+    rows = {row["change"]: (row["verdict"], row["speedup"]) for row in table.rows}
+    assert rows == {
+        "parts_early": ("changes-results", None),
+        "parts_late": ("no-gain", pytest.approx(1)),
+    }
+    assert "how often" in table.rows[-1]["reason"] and table.beside["speedup"] == 1
 
 
 def test_the_profile_is_contained_too(project, capsys):

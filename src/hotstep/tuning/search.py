@@ -265,7 +265,9 @@ class Search:
         if agreement.objection:
             self._reject(attempt, choice, CHANGES_RESULTS, agreement.objection + _beside(base))
             if attempt.verdict == CHANGES_RESULTS:
-                attempt.agreement, attempt.speedup = agreement, trials.compare(BASELINE, mix)
+                attempt.agreement, attempt.speedup = agreement, None
+                if not trials.does_other_work(trials.runs[mix][-1]):
+                    attempt.speedup = trials.compare(BASELINE, mix)
             return None
         self._say(mix, trials.compare(BASELINE, mix))
         return agreement

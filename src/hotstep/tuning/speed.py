@@ -7,9 +7,10 @@ from statistics import fmean
 
 import numpy as np
 
-from hotstep.tuning.trial.orders import Report
+from hotstep.tuning.trial.orders import Report, Step
 
 _LEAST_NOISE = 0.015  # between runs, however well a few happen to agree
+_FEWEST_ALIKE = 0.25  # of the loop's steps
 # Student's t at 97.5%, by degrees of freedom. The first is generous, since noise has a floor.
 _T = {1: 4.3, 2: 3.2, 3: 2.8, 4: 2.6, 6: 2.45, 10: 2.2, 30: 2.0}
 
@@ -29,9 +30,24 @@ def loop_steps(runs: Sequence[Report]) -> list[int]:
     return [i for i in range(first, count) if not any(run.steps[i].compiled for run in runs)]
 
 
+def like_steps(runs: Sequence[Report]) -> list[int]:
+    """Those of the loop that do the same work in every run; none if they are too few to time.
+
+    Where results steer the script, a rounding error can end an episode sooner, which is no gain.
+    """
+    steps = loop_steps(runs)
+    alike = [i for i in steps if all(_is_alike(runs[0].steps[i], run.steps[i]) for run in runs)]
+    return alike if len(alike) >= _FEWEST_ALIKE * len(steps) else []
+
+
+def _is_alike(ours: Step, theirs: Step) -> bool:
+    # With equal results, a model's calls have only moved, as into a loader's workers.
+    return ours.calls == theirs.calls or ours.values == theirs.values
+
+
 def step_seconds(runs: Sequence[Report]) -> list[float]:
     """The mean step of each run, without what other programs took where that can be told."""
-    steps, solitary = loop_steps(runs), all(run.solitary for run in runs)
+    steps, solitary = like_steps(runs) or loop_steps(runs), all(run.solitary for run in runs)
     return [
         max(fmean(s.seconds - (s.waited if solitary else 0) for s in chosen), 1e-9)
         for chosen in ([run.steps[i] for i in steps] for run in runs)

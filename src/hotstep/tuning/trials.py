@@ -23,6 +23,10 @@ _MOST_PROFILED_STEPS, _BUILD_SECONDS = 50, 90
 _HUNG_FACTOR, _HUNG_SECONDS = 4, 10
 _LONGER_FACTOR = _HUNG_FACTOR - 1  # so that a run which still takes steps is never called hung
 _BEFORE_THE_END = 0.9  # the rest is for the step under way, and for clearing up
+_OTHER_WORK = (
+    "its results change how often most steps call the model, as when episodes end elsewhere, so"
+    " its speed cannot be compared"
+)
 
 
 def names(mix: Mix) -> str:
@@ -89,6 +93,9 @@ class Trials:
                 " hotstep.step()"
             )
         self._asked = Orders(rule=report.rule, source=report.source, steps=len(report.steps))
+        self._asked.counts_calls = len({step.calls for step in report.steps[1:]}) > 1
+        if not self._asked.counts_calls:  # as the other runs will have it
+            report.steps = [replace(step, calls=0) for step in report.steps]
         self.runs[BASELINE], self._costs[BASELINE] = [report], outcome.seconds
         self.step_seconds = speed.step_seconds([report])[0]
         self._turn_steps = pairs.turn_steps(report.facts, self.step_seconds)
@@ -225,10 +232,18 @@ class Trials:
         """Over the search's steps. Beyond them, only NaN counts, against the `longer` baseline."""
         if longer and (objection := numerics.not_finite(longer, report)):
             return numerics.Agreement(None, None, objection=objection)
+        if self.does_other_work(report, longer):
+            return numerics.Agreement(None, None, objection=_OTHER_WORK)
         changes = [choice.change for choice in mix]
         allowed = max((change.numerics for change in changes), key=CLASSES.index)
         moves_random = any(change.moves_random for change in changes)
         return numerics.judge(self.runs[BASELINE], report, allowed, moves_random, self._disturb)
+
+    def does_other_work(self, report: Report, longer: Report | None = None) -> bool:
+        """Not if the baseline's own runs do, since that counts as noise."""
+        baselines = self.runs[BASELINE]
+        is_repeatable = len({tuple(step.calls for step in run.steps) for run in baselines}) == 1
+        return is_repeatable and not speed.like_steps([longer or baselines[0], report])
 
     def _disturb(self, disturbance: float | str) -> Report | None:
         if disturbance not in self._disturbed:

@@ -26,6 +26,7 @@ class Orders:
     source: int = 0  # which optimizer or model ends a step, in order of appearance
     steps: int = 0
     deadline: float | None = None  # by time.monotonic; it stops at the first step after that
+    counts_calls: bool = False  # which costs a little, so only if the scout saw them vary
     turn_steps: int = 0  # beside another trial, it runs this many at a time
     socket: int = -1  # on which it asks for its turns
     seconds: float = 0  # the scout stops after this much of the loop
@@ -66,6 +67,7 @@ class Step:
     values: list[float]  # losses, or a sample of the outputs
     inputs: list[float]  # a sample of an inference's whole-number inputs
     random: int  # a digest of the generators' states
+    calls: int = 0  # of outermost models, if they were counted
 
 
 @dataclass

@@ -32,6 +32,7 @@ class _Boundary:
     values: list[Any]
     inputs: list[Any]
     random: int
+    calls: int  # so far
 
 
 class Watcher:
@@ -48,6 +49,7 @@ class Watcher:
         self._inputs: list[Any] = []
         self._disturbed: set[int] = set()
         self._trains = False
+        self._counts_calls, self._calls = bool(self._scout) or asked.counts_calls, 0
         package: Any = sys.modules["hotstep"]
         package.step = lambda samples=None: self._reached("mark", None)
         after_import("torch", self._install)
@@ -69,7 +71,7 @@ class Watcher:
         torch = sys.modules["torch"]
         if self._scout:
             self._scout.install()
-        if self._scout or self._rule in ("mark", "module") or self._asked.disturbance:
+        if self._counts_calls or self._rule in ("mark", "module") or self._asked.disturbance:
             around_models(self._call_model)
         sys.modules[torch_names.OPTIMIZER_MODULE].register_optimizer_step_post_hook(
             _eager(lambda optimizer, *_: self._reached("optimizer", optimizer))
@@ -94,6 +96,7 @@ class Watcher:
                 results.reseed()
             self._disturbed.add(id(model))
         result = call(model, *args, **kwargs)
+        self._calls += self._counts_calls
         if self._scout:
             self._scout.model_called(model, result)
         if not self._trains and self._is_watching():
@@ -139,10 +142,9 @@ class Watcher:
         values, inputs = (self._losses, []) if self._trains else (self._outputs, self._inputs)
         if rule == "optimizer" and not self._trains:  # gradients by hand, so there is no loss
             values, inputs = results.sample([group["params"] for group in by.param_groups]), []
+        now, random = self._clock.now(), results.random_digest()
         self._boundaries.append(
-            _Boundary(
-                source, self._clock.now(), compilations, values, inputs, results.random_digest()
-            )
+            _Boundary(source, now, compilations, values, inputs, random, self._calls)
         )
         self._losses, self._outputs, self._inputs = [], [], []
         self._counts[source] += 1
@@ -198,14 +200,16 @@ class Watcher:
     def _steps(self, source: int) -> list[Step]:
         ends = [boundary.instant for boundary in self._boundaries if boundary.source == source]
         durations, steps, compilations = iter(self._clock.durations(ends)), [], 0
-        values, inputs = [], []
+        values, inputs, calls_before = [], [], 0
         for boundary in self._boundaries:
             values += boundary.values
             inputs += boundary.inputs
             if boundary.source == source:
                 compiled = boundary.compilations != compilations
                 values, inputs = (results.numbers(x[:_MOST_SAMPLES]) for x in (values, inputs))
-                steps.append(Step(*next(durations), compiled, values, inputs, boundary.random))
+                random, calls = boundary.random, boundary.calls - calls_before
+                steps.append(Step(*next(durations), compiled, values, inputs, random, calls))
+                calls_before = boundary.calls
                 values, inputs, compilations = [], [], boundary.compilations
         return steps
 
