@@ -87,6 +87,17 @@ def test_slower_kernels_make_their_modules_slower_and_not_the_wait_for_them(stal
     assert table.beside["overall"]["verdict"] == "slower"
 
 
+@pytest.mark.parametrize(("by", "stalled"), [("modules", "(outside any module)"), ("lines", 3)])
+@pytest.mark.parametrize("verdict", ["slower", "faster"])
+def test_a_stall_beside_slower_kernels_counts_without_the_wait_for_them(by, stalled, verdict):
+    sides = [run()], [run(40, stall_ms=8, seed=1)]
+    table = diff(*(sides if verdict == "slower" else reversed(sides)), by)
+    *on_device, last = rows = [row for row in table.rows if row["verdict"] != "same"]
+    assert {row["verdict"] for row in rows} == {verdict}
+    assert {row["cause"] for row in on_device} == {"on the device"}
+    assert last["path" if by == "modules" else "line"] == stalled
+
+
 def test_the_whole_is_the_same_in_every_view():
     wholes = [diff([run()], [run(23, seed=1)], by).beside["overall"] for by in ASPECTS]
     assert wholes[0]["verdict"] == "slower" and all(whole == wholes[0] for whole in wholes)

@@ -77,9 +77,9 @@ def decide(rows: Paired, clocks: Clocks, per_step: bool, only_device: bool) -> V
 
     on_device_ns = 0.0
     if rows.has_device and not only_device:
-        hidden = _hidden_by_device(rows, clocks, np.sign(own_ns))
-        words = np.where(hidden & known, "same", words)
-        size, own_ns = size * ~hidden, own_ns * ~hidden
+        felt = _share_on_the_host(rows, clocks, np.sign(own_ns))
+        words = np.where((felt == 0) & known, "same", words)
+        size, own_ns = size * felt, own_ns * felt
         # A launch costs the host the same however long its kernel runs.
         device, device_ns = _on_device(rows, clocks, whole_ns), rows.change("device_ns")
         bar = np.maximum(device.least_ns, device.least_change * rows.means("device_ns")[0])
@@ -113,13 +113,18 @@ def decide(rows: Paired, clocks: Clocks, per_step: bool, only_device: bool) -> V
     return Verdicts(words, by_device, order, float(clear_ns / max(whole_ns, 1)), main)
 
 
-def _hidden_by_device(rows: Paired, clocks: Clocks, direction: Measures) -> Mask:
-    """Changes on the host that did not keep the device waiting any longer, or any less."""
+def _share_on_the_host(rows: Paired, clocks: Clocks, direction: Measures) -> Measures:
+    """Of each row's change. None of it counts unless it kept the device waiting longer, or less."""
     wall_ns, busy_ns = clocks.means("wall_ns"), clocks.means("device_ns")
     idle_change_ns = (wall_ns[1] - busy_ns[1]) - (wall_ns[0] - busy_ns[0])
-    waits = np.abs(rows.change("waiting_ns")) > np.abs(rows.change("mean_ns")) / 2
-    unseen = direction * idle_change_ns < _HIDDEN * min(wall_ns)
-    return np.asarray(unseen & (waits | clocks.on_device))
+    change_ns, waiting_ns = rows.change("mean_ns"), rows.change("waiting_ns")
+    least_ns, waits = _HIDDEN * min(wall_ns), np.abs(waiting_ns) > np.abs(change_ns) / 2
+    # A longer wait for slower kernels belongs to the kernels.
+    kernels_ns = np.nan_to_num(busy_ns[1] - busy_ns[0]) * rows.before.first.ranks
+    left_ns = change_ns - np.clip(waiting_ns, min(kernels_ns, 0), max(kernels_ns, 0))
+    share = np.clip(np.nan_to_num(divide(np.abs(left_ns), np.abs(change_ns)), nan=1), 0, 1)
+    unseen = (direction * idle_change_ns < least_ns) & (waits | clocks.on_device)
+    return np.where(unseen | ((share < 0.5) & (direction * left_ns < least_ns)), 0, share)
 
 
 class _Times:
