@@ -70,8 +70,8 @@ class Machine:
 class SharedMachine(Machine):
     """Its speed swings by `drift` from one trial to the next, and is the same for a pair."""
 
-    def __init__(self, speed, drift, seed=0, device="cpu", clash=False, **more):
-        super().__init__(speed, 0.015, seed, **more)
+    def __init__(self, speed, drift, seed=0, device="cpu", clash=False, noise=0.015, **more):
+        super().__init__(speed, noise, seed, **more)
         self.device, self._drift, self._clash, self.pairs = device, drift, clash, 0
 
     def trial(self, choices, asked, limit):
@@ -313,6 +313,14 @@ def test_one_lucky_pair_does_not_raise_the_figure():
     last_baseline = max(index for index, names in enumerate(steady.runs) if not names)
     disturbed = Machine(lambda names, run: 1.5 if names else 0.8 if run == last_baseline else 1)
     assert tune(disturbed, "a", budget=27).beside["speedup"] == pytest.approx(1.5)
+
+
+@pytest.mark.parametrize(("budget", "seed"), [(50, 59), (60, 116)])
+def test_a_fresh_pair_that_shows_more_does_not_refute_a_gain(budget, seed):
+    machine = SharedMachine(product(a=1.12), 0, seed, noise=0.04)
+    table = tune(machine, "a", budget=budget)
+    assert table.verdicts == {"a": "kept"} and not table.beside["confirmed"]
+    assert table.beside["speedup"] == pytest.approx(1.12, rel=0.05)
 
 
 def test_fresh_runs_that_are_too_few_to_decide_still_lower_the_figure():

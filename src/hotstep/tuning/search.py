@@ -346,10 +346,12 @@ class Search:
             is_narrow = found.high / found.low < _PRECISE or pairs > _MOST_PAIRS // 2
             is_precise = found.low > _SURELY and is_narrow
             is_refuted = found.ratio < _WORTH_KEEPING and (pairs > 2 or found.high < _NOT_TO_MISS)
-            if pairs == 1 and found.ratio > _WORTH_MORE * searched.speedup.ratio:
-                # One pair can take the search's luck away, but what it adds may be its own.
+            # One pair can take the search's luck away, but what it adds may be its own.
+            is_lucky = pairs == 1 and found.ratio > _WORTH_MORE * searched.speedup.ratio
+            is_unsure = found.low <= _SURELY and pairs < 3 and found.ratio > searched.speedup.low
+            if is_lucky and searched.speedup.low > _SURELY:
                 self.proof = searched
-            elif found.low <= _SURELY and pairs < 3 and found.ratio > searched.speedup.low:
+            elif is_lucky or is_unsure:
                 # Too few to stand alone if the budget ends here, so they join the search's runs.
                 before, after = searched.before + runs[BASELINE], searched.after + runs[best]
                 others = (like for mix, like in trials.runs.items() if mix not in runs)
