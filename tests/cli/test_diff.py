@@ -85,9 +85,10 @@ def test_sampled_stacks_are_compared_by_their_counts(tmp_path):
 
 @pytest.fixture(scope="module")
 def planted():
+    """By more than a machine that halves its speed between the two runs could explain."""
     train = runpy.run_path(str(EXAMPLES / "planted.py"))["train"]
     profiles = []
-    for backward_ms in (20, 28):
+    for backward_ms in (20, 80):
         with hotstep.profile() as recording:
             train(backward_ms)
         profiles.append(recording.result)
@@ -99,14 +100,14 @@ def test_the_planted_slowdown_leads_and_its_backward_is_blamed(planted):
     assert (first["path"], first["verdict"]) == ("Net.blocks.1", "slower")
     assert first["cause"] == "slower calls, in backward"
     assert (first["before_calls"], first["after_calls"]) == (1, 1)
-    assert first["own_change_ns"] == pytest.approx(8e6, rel=0.4)
+    assert first["own_change_ns"] == pytest.approx(60e6, rel=0.4)
 
 
 @pytest.mark.parametrize("by", ["modules", "functions"])
 def test_the_rows_add_up_to_the_step(planted, by):
     table = hotstep.diff(*planted, by=by)
     step_ns = table.overall["after_ns"]
-    assert step_ns >= 92e6
+    assert step_ns >= 144e6
     assert sum(row["after_ns"] or 0 for row in table.rows) == pytest.approx(step_ns, rel=0.05)
 
 

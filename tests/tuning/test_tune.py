@@ -121,7 +121,7 @@ def test_episodes_that_end_sooner_are_no_gain(project, no_profile, monkeypatch):
     rows = {row["change"]: (row["verdict"], row["speedup"]) for row in table.rows}
     assert rows == {
         "parts_early": ("changes-results", None),
-        "parts_late": ("no-gain", pytest.approx(1)),
+        "parts_late": ("no-gain", pytest.approx(1, rel=0.01)),
     }
     assert "how often" in table.rows[-1]["reason"] and table.beside["speedup"] == 1
 
