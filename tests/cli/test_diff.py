@@ -100,7 +100,8 @@ def test_the_planted_slowdown_leads_and_its_backward_is_blamed(planted):
     assert (first["path"], first["verdict"]) == ("Net.blocks.1", "slower")
     assert first["cause"] == "slower calls, in backward"
     assert (first["before_calls"], first["after_calls"]) == (1, 1)
-    assert first["own_change_ns"] == pytest.approx(60e6, rel=0.4)
+    assert first["backward_change_ns"] == pytest.approx(60e6, rel=0.2)
+    assert 20e6 < first["own_change_ns"] < 66e6  # less whatever the machine could explain
 
 
 @pytest.mark.parametrize("by", ["modules", "functions"])
