@@ -4,10 +4,12 @@ import json
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from hotstep.model.identity import number_in_order
 from hotstep.model.nodes import NONE, Indices, Measures
 from hotstep.model.torch_names import TYPE_NAMES
 
@@ -118,41 +120,48 @@ class Signatures:
 
 def joined(parts: Sequence[Signatures]) -> Signatures:
     """The entries of several tables for the same tree, with those that agree folded into one."""
-    found: dict[tuple[int, Any], tuple[list[Signature], list[float], list[float]]] = {}
-    for part in parts:
-        kinds = [_kind(signature) for signature in part.table]
-        columns = (part.node, part.signature, part.calls, part.denormals)
-        for node, which, count, share in zip(*(c.tolist() for c in columns), strict=True):
-            signatures, calls, denormals = found.setdefault((node, kinds[which]), ([], [], []))
-            if not signatures or signatures[-1] != part.table[which]:
-                signatures.append(part.table[which])
-            calls.append(count)
-            denormals.append(share)
+    if not sum(map(len, parts)):
+        return Signatures()
+    given = [signature for part in parts for signature in part.table]
+    starts = accumulate((len(part.table) for part in parts), initial=0)
+    which = np.concatenate([p.signature + start for p, start in zip(parts, starts, strict=False)])
+    node, calls, denormals = (
+        np.concatenate([getattr(part, name) for part in parts])
+        for name in ("node", "calls", "denormals")
+    )
+    kinds: dict[tuple[Any, ...], int] = {}
+    kind = np.array([kinds.setdefault(_kind(signature), len(kinds)) for signature in given])[which]
+    row, first = number_in_order(node.astype(np.uint64) << np.uint64(32) | kind.astype(np.uint64))
+
+    # Most rows have one signature, so only the others are gone through.
+    folded = [given[index] for index in which[first].tolist()]
+    others = np.flatnonzero(which != which[first][row])
+    several: dict[int, list[Signature]] = {}
+    for at, index in zip(row[others].tolist(), which[others].tolist(), strict=True):
+        if given[index] != folded[at]:
+            several.setdefault(at, [folded[at]]).append(given[index])
+    for at, signatures in several.items():
+        folded[at] = _folded(signatures)
+
     numbers: dict[Any, int] = {}
     table: list[Signature] = []
-    rows = []
-    for (node, kind), (signatures, calls, denormals) in found.items():
-        folded = _folded(signatures)
-        ranges = tuple((*o.shape, *o.smallest, o.grows) for o in folded.operands)
-        number = numbers.setdefault((kind, ranges, *folded.arguments), len(table))
-        if number == len(table):
-            table.append(folded)
-        sampled = [(d, n) for d, n in zip(denormals, calls, strict=True) if n and not math.isnan(d)]
-        share = sum(d * n for d, n in sampled) / sum(n for _, n in sampled) if sampled else math.nan
-        rows.append((node, number, sum(calls), share))
-    node_of, number_of, all_calls, shares = np.array(rows, np.float64).reshape(-1, 4).T.copy()
-    return Signatures(
-        table, node_of.astype(np.int32), number_of.astype(np.int32), all_calls, shares
-    )
+    number = []
+    for signature, its_kind in zip(folded, kind[first].tolist(), strict=True):
+        ranges = [(*o.shape, *o.smallest, o.grows) for o in signature.operands]
+        number.append(numbers.setdefault((its_kind, *ranges, *signature.arguments), len(table)))
+        if number[-1] == len(table):
+            table.append(signature)
+    sampled = np.bincount(row, np.where(np.isnan(denormals), 0, calls))
+    shares = np.bincount(row, np.nan_to_num(denormals * calls)) / np.where(sampled, sampled, np.nan)
+    node, calls = node[first].astype(np.int32), np.bincount(row, calls).astype(np.float64)
+    return Signatures(table, node, np.array(number, np.int32), calls, shares)
 
 
 def _kind(signature: Signature) -> tuple[Any, ...]:
-    return tuple((o.position, o.dtype, len(o.shape), o.layout) for o in signature.operands)
+    return tuple([(o.position, o.dtype, len(o.shape), o.layout) for o in signature.operands])
 
 
 def _folded(signatures: Sequence[Signature]) -> Signature:
-    if len(signatures) == 1:
-        return signatures[0]
     operands = [
         same[0]._replace(
             shape=[max(sizes) for sizes in zip(*(o.shape for o in same), strict=True)],
