@@ -4,6 +4,7 @@ import functools
 import importlib.util
 import inspect
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from torch._inductor.utils import run_and_get_code
 import hotstep
 from tests.record.helpers import by, line_with, record, write
 from tests.record.planting import spend
+from tests.shared_files import ROOT
 
 pytestmark = pytest.mark.skipif(not shutil.which("g++"), reason="inductor needs a C++ compiler")
 HAS_MAP = "inductor_post_grad_graph_str" in CompiledFxGraph.__annotations__
@@ -219,21 +221,29 @@ def test_recompilations_with_the_same_code_keep_their_own_modules():
     assert run(torch.compile(model)) == run(model)
 
 
-@needs_map
-def test_the_pieces_that_ddp_splits_a_graph_into_keep_their_own_modules(tmp_path, monkeypatch):
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
-    bucket = 2 * WIDTH * WIDTH * 4  # one block
-    monkeypatch.setattr(torch.distributed, "_DEFAULT_FIRST_BUCKET_BYTES", bucket)
+def check_the_pieces_of_ddp(store):
+    torch.set_num_threads(1)
+    bucket = torch.distributed._DEFAULT_FIRST_BUCKET_BYTES = 2 * WIDTH * WIDTH * 4  # one block
     model = Chain()
     expected = flops(recorded(model, model))
-    torch.distributed.init_process_group("gloo", f"file://{tmp_path}/store", world_size=1, rank=0)
-    try:
-        parallel = nn.parallel.DistributedDataParallel(model, bucket_cap_mb=bucket / 2**20)
-        profile = recorded(model, torch.compile(parallel))
-    finally:
-        torch.distributed.destroy_process_group()
+    torch.distributed.init_process_group("gloo", f"file://{store}", world_size=1, rank=0)
+    parallel = nn.parallel.DistributedDataParallel(model, bucket_cap_mb=bucket / 2**20)
+    profile = recorded(model, torch.compile(parallel))
+    torch.distributed.destroy_process_group()
     assert by(profile.ops().rows, "name")["CompiledFunction"]["calls"] > 2 * STEPS
     assert flops(profile) == expected
+
+
+@needs_map
+def test_the_pieces_that_ddp_splits_a_graph_into_keep_their_own_modules(tmp_path, monkeypatch):
+    """In its own process: a later test's forked worker would hang collecting gloo's garbage."""
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
+    code = (
+        "import sys, tests.record.test_inside_compile as t; t.check_the_pieces_of_ddp(sys.argv[1])"
+    )
+    command = [sys.executable, "-c", code, tmp_path / "store"]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=600)
+    assert done.returncode == 0, done.stderr
 
 
 @needs_map
