@@ -4,7 +4,6 @@ import functools
 import importlib.util
 import inspect
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
@@ -16,7 +15,7 @@ from torch._inductor.output_code import CompiledFxGraph
 from torch._inductor.utils import run_and_get_code
 
 import hotstep
-from tests.record.helpers import by, line_with, record, write
+from tests.record.helpers import by, line_with, python, record, write
 from tests.record.planting import spend
 from tests.shared_files import ROOT
 
@@ -241,8 +240,7 @@ def test_the_pieces_that_ddp_splits_a_graph_into_keep_their_own_modules(tmp_path
     code = (
         "import sys, tests.record.test_inside_compile as t; t.check_the_pieces_of_ddp(sys.argv[1])"
     )
-    command = [sys.executable, "-c", code, tmp_path / "store"]
-    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=600)
+    done = python(ROOT, "-c", code, tmp_path / "store")
     assert done.returncode == 0, done.stderr
 
 
